@@ -1,0 +1,132 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// MaxFileSize is the size of the largest file that is read. It is what
+// Kubernetes allows a pod's annotations.
+const MaxFileSize = 256 << 10
+
+const (
+	lowMark  = "queues.writeBuffer.low"
+	highMark = "queues.writeBuffer.high"
+)
+
+// Load reads and parses the file at path. Its errors name the file.
+func Load(path string) (cfg Config, unknownFields []string, err error) {
+	data, err := ReadFile(path)
+	if err != nil {
+		return Config{}, nil, err
+	}
+	if cfg, unknownFields, err = Parse(data); err != nil {
+		return Config{}, nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return cfg, unknownFields, nil
+}
+
+// ReadFile returns a file for Parse. Of a file that is too large, it reads
+// only enough for Parse to say so.
+func ReadFile(path string) ([]byte, error) {
+	f, err := os.Open(path) //nolint:gosec // Reading the file that the user names is the point.
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	return io.ReadAll(io.LimitReader(f, MaxFileSize+1))
+}
+
+// Parse lays a YAML or JSON file over the defaults and validates the result.
+// A null field is unset. The fields that only a LoopPolicy uses (selector,
+// priority and sidecar.resources) are ignored. Any other field that this
+// release does not know is no error, but the first few are returned by name.
+// An error names the line and the field.
+func Parse(data []byte) (cfg Config, unknownFields []string, err error) {
+	root, err := document(data)
+	if err != nil {
+		return Config{}, nil, err
+	}
+	cfg = Default()
+	d := decode(root, reflect.ValueOf(&cfg).Elem())
+	cfg.Queues.WriteBuffer.complete(d.given(lowMark), d.given(highMark))
+
+	faults := d.faults
+	for _, f := range cfg.faults() {
+		if !d.failed(f.field) {
+			f.line = d.lineOf(f.field)
+			faults = append(faults, f)
+		}
+	}
+	if len(faults) > 0 {
+		slices.SortStableFunc(faults, func(a, b fault) int { return cmp.Compare(a.line, b.line) })
+		return Config{}, nil, faults
+	}
+	return cfg, d.unknown, nil
+}
+
+// complete moves the default of a missing mark out of the way of a given one.
+func (w *WriteBuffer) complete(lowGiven, highGiven bool) {
+	switch {
+	case highGiven && !lowGiven:
+		w.Low = max(min(w.Low, w.High/2), minWaterMark)
+	case lowGiven && !highGiven:
+		w.High = max(w.High, 2*min(w.Low, maxWaterMark/2))
+	}
+}
+
+// document returns the file's one document, which is null if the file is empty.
+func document(data []byte) (*yaml.Node, error) {
+	if len(data) > MaxFileSize {
+		return nil, fmt.Errorf("the file is larger than the limit of %v", Size(MaxFileSize))
+	}
+	if json.Valid(data) {
+		// Some JSON writers escape the slash of a CIDR, which the YAML library refuses.
+		data = []byte(strings.NewReplacer(`\\`, `\\`, `\/`, `/`).Replace(string(data)))
+	}
+	root := &yaml.Node{Kind: yaml.ScalarNode, Tag: nullTag}
+	for dec := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var doc yaml.Node
+		switch err := dec.Decode(&doc); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, fmt.Errorf("not valid YAML or JSON: %.200s", strings.TrimPrefix(err.Error(), "yaml: "))
+		case isNull(doc.Content[0]):
+		case !isNull(root):
+			return nil, fmt.Errorf("line %d: a second document begins, and the file may hold only one", doc.Line)
+		default:
+			root = doc.Content[0]
+		}
+	}
+}
+
+// FailurePolicyOf returns what a file that Parse refuses asks for when the
+// sidecar fails: Bypass, unless the file plainly says Block.
+func FailurePolicyOf(data []byte) FailurePolicy {
+	var block bool
+	if root, err := document(data); err == nil {
+		var cfg Config
+		decode(root, reflect.ValueOf(&cfg).Elem())
+		block = strings.EqualFold(string(cfg.Traffic.OnSidecarFailure), string(Block))
+	} else {
+		// The syntax is broken, so look for the words outside a comment.
+		words := regexp.MustCompile(`(?m)^[^#\n]*\bonSidecarFailure["']?\s*:\s*["']?(?i:block)\b`)
+		block = words.Match(data[:min(len(data), MaxFileSize)])
+	}
+	if block {
+		return Block
+	}
+	return Bypass
+}
