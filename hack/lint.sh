@@ -27,7 +27,7 @@ generated_files_are_current() (
 )
 
 for module in $(sources go.mod '*/go.mod' | xargs dirname); do
-  check "go vet in $module" go -C "$module" vet -tags e2e ./...
+  check "go vet in $module" go -C "$module" vet -tags e2e,dist ./...
   check "golangci-lint in $module" golangci "$module"
 done
 mapfile -t scripts < <(sources '*.sh' .ci/run)

@@ -1,0 +1,105 @@
+// Command app is the ordinary client and server of the demo and the cluster tests.
+// It knows nothing of Loopcar.
+//
+// As a client it exits with an error at the first broken connection or wrong
+// byte, so a pod that has never restarted has never seen one.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"net"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/loopcar/loopcar/test/checksum"
+)
+
+var (
+	listen  = flag.String("listen", "", "serve on this `address`")
+	target  = flag.String("dial", "", "send to the server at this `address`")
+	streams = flag.Int("streams", 4, "how many lasting connections to send on, beside a new one for each request")
+	size    = flag.Int("size", 64<<10, "`bytes` in a request")
+	pause   = flag.Duration("pause", 100*time.Millisecond, "time between the requests of a connection")
+	limit   = flag.Duration("for", time.Hour, "exit after this long, leaving connections open")
+	linger  = flag.Duration("linger", 0, "carry on for this long after SIGTERM")
+
+	verified atomic.Int64
+)
+
+func main() {
+	log.SetFlags(0)
+	flag.Parse()
+
+	work, ctx := errgroup.WithContext(context.Background())
+	if *listen != "" {
+		work.Go(serve)
+	}
+	if *target != "" {
+		for range *streams {
+			work.Go(stream)
+		}
+		work.Go(func() error { return repeat(func() error { return checksum.Once(*target, *size) }) })
+		go func() {
+			for range time.Tick(time.Second) {
+				report()
+			}
+		}()
+	}
+
+	terminated, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	finished := time.NewTimer(*limit)
+	context.AfterFunc(terminated, func() { finished.Reset(*linger) })
+	select {
+	case <-ctx.Done():
+		log.Fatal("broken: ", context.Cause(ctx))
+	case <-finished.C:
+		stop()
+		report()
+	}
+}
+
+func report() {
+	n := verified.Load()
+	fmt.Printf("%d requests verified, %d MiB each way\n", n, n*int64(*size)>>20)
+}
+
+func serve() error {
+	listener, err := net.Listen("tcp", *listen)
+	if err != nil {
+		return err
+	}
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return err
+		}
+		// The client is the judge: a probe, for one, hangs up without a word.
+		go func() { _ = checksum.Serve(conn) }()
+	}
+}
+
+func stream() error {
+	client, err := checksum.Dial(*target)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return repeat(func() error { return client.Exchange(*size) })
+}
+
+func repeat(request func() error) error {
+	for {
+		if err := request(); err != nil {
+			return err
+		}
+		verified.Add(1)
+		time.Sleep(*pause)
+	}
+}

@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Builds the Dockerfile's images as docker-archives, with no Docker engine and no registry.
+# The builder image is busybox with this machine's Go toolchain and caches mounted into it.
+#
+#   hack/images.sh DIR [ARCH]     writes DIR/loopcar-operator.tar and DIR/loopcar-sidecar.tar
+source "$(dirname "$0")/lib.sh"
+
+(($# == 1 || $# == 2)) || usage
+mkdir -p "$1"
+out=$(realpath "$1") arch=${2:-$(machine_arch)}
+cd "$root" || exit
+hack/tools.sh image
+go mod download
+
+# Storage of our own leaves the user's images alone. vfs works on any file system, with or without root.
+work=$(mktemp -d)
+buildah=(buildah --root "$work/storage" --runroot "$work/run" --storage-driver vfs)
+trap '"${buildah[@]}" rmi --all --force >/dev/null || true; rm -rf "$work"' EXIT
+
+hack/images/busybox.sh "$work/builder"
+hack/images/pack.sh localhost/builder:local "$work/builder" >"$work/builder.tar"
+"${buildah[@]}" pull --quiet "docker-archive:$work/builder.tar" >/dev/null
+
+mkdir -p "$(go env GOCACHE)"
+for target in operator sidecar; do
+  image=localhost/loopcar-$target:$(version) archive=$out/loopcar-$target.tar
+  say "Building $image for linux/$arch"
+  "${buildah[@]}" bud --quiet --isolation chroot --pull-never --format docker --timestamp 0 \
+    --platform "linux/$arch" --target "$target" --tag "$image" \
+    --build-arg BUILDER=localhost/builder:local --build-arg "VERSION=$(version)" \
+    --volume "$(go env GOROOT):/usr/local/go:ro" \
+    --volume "$(go env GOMODCACHE):/go/pkg/mod" \
+    --volume "$(go env GOCACHE):/go/cache" . >/dev/null
+  rm -f "$archive"
+  "${buildah[@]}" push --quiet "$image" "docker-archive:$archive:$image"
+done
