@@ -1,0 +1,63 @@
+package v1alpha1
+
+import "k8s.io/apimachinery/pkg/api/resource"
+
+// Sidecar configures the sidecar's container.
+type Sidecar struct {
+	// The least severe level that is logged. Debug adds a line for each connection. Default: Info.
+	// +optional
+	LogLevel LogLevel `json:"logLevel,omitempty"`
+	// The container's resources, which are then fitted to the pod and to the namespace's LimitRange.
+	// A running pod keeps those that it was created with. Default: as the operator was installed.
+	// +optional
+	Resources Resources `json:"resources,omitzero"`
+}
+
+// LogLevel is the least severe level that is logged.
+//
+// +kubebuilder:validation:Enum=Debug;Info;Error
+type LogLevel string
+
+// The log levels.
+const (
+	LogLevelDebug LogLevel = "Debug"
+	LogLevelInfo  LogLevel = "Info"
+	LogLevelError LogLevel = "Error"
+)
+
+// Resources are a container's requests and limits.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.requests) || !has(self.requests.cpu) || !has(self.limits) || !has(self.limits.cpu) || !(string(self.requests.cpu) + string(self.limits.cpu)).matches('^[0-9.kKMGim]{1,40}$') || !quantity(string(self.requests.cpu)).isGreaterThan(quantity(string(self.limits.cpu)))",message="must not be above limits.cpu",fieldPath=".requests.cpu"
+// +kubebuilder:validation:XValidation:rule="!has(self.requests) || !has(self.requests.memory) || !has(self.limits) || !has(self.limits.memory) || !(string(self.requests.memory) + string(self.limits.memory)).matches('^[0-9.kKMGim]{1,40}$') || !quantity(string(self.requests.memory)).isGreaterThan(quantity(string(self.limits.memory)))",message="must not be above limits.memory",fieldPath=".requests.memory"
+type Resources struct {
+	// What the scheduler reserves.
+	// +optional
+	Requests Requests `json:"requests,omitzero"`
+	// What the container may use at most.
+	// +optional
+	Limits Limits `json:"limits,omitzero"`
+}
+
+// Requests are what the scheduler reserves for a container.
+type Requests struct {
+	// In cores.
+	// +optional
+	// +kubebuilder:validation:XValidation:rule="string(self).matches('^[0-9.]{1,18}([KMG]i|[mkMG])?$') && !quantity(string(self)).isLessThan(quantity('0')) && !quantity(string(self)).isGreaterThan(quantity('64'))",message="must be an amount of CPU from 0 to 64"
+	CPU *resource.Quantity `json:"cpu,omitempty"`
+	// In bytes.
+	// +optional
+	// +kubebuilder:validation:XValidation:rule="string(self).matches('^[0-9.]{1,18}([KMG]i|[mkMG])?$') && !quantity(string(self)).isLessThan(quantity('0')) && !quantity(string(self)).isGreaterThan(quantity('256Gi'))",message="must be a size from 0 to 256Gi"
+	Memory *resource.Quantity `json:"memory,omitempty"`
+}
+
+// Limits are what a container may use at most.
+type Limits struct {
+	// In cores. It also sets the default number of workers.
+	// +optional
+	// +kubebuilder:validation:XValidation:rule="string(self).matches('^[0-9.]{1,18}([KMG]i|[mkMG])?$') && !quantity(string(self)).isLessThan(quantity('10m')) && !quantity(string(self)).isGreaterThan(quantity('64'))",message="must be an amount of CPU from 10m to 64"
+	CPU *resource.Quantity `json:"cpu,omitempty"`
+	// In bytes. The sidecar admits no more connections than fit in it.
+	// +optional
+	// +kubebuilder:validation:XValidation:rule="string(self).matches('^[0-9.]{1,18}([KMG]i|[mkMG])?$') && !quantity(string(self)).isLessThan(quantity('64Mi')) && !quantity(string(self)).isGreaterThan(quantity('256Gi'))",message="must be a size from 64Mi to 256Gi"
+	Memory *resource.Quantity `json:"memory,omitempty"`
+}

@@ -1,0 +1,28 @@
+// Package inject decides whether a pod gets the sidecar, and makes the patch
+// that adds it. It is pure: the webhook, the controllers and the kubectl plugin
+// all get the same answer from the same objects.
+package inject
+
+// The labels and annotations of pods. Running pods carry them across upgrades.
+const (
+	// Label asks for the sidecar with Enabled, on a namespace or a pod. Disabled on a pod wins.
+	Label    = "loopcar.io/inject"
+	Enabled  = "enabled"
+	Disabled = "disabled"
+
+	// InjectedLabel is "true" on a pod that has the sidecar.
+	InjectedLabel = "loopcar.io/injected"
+	// ConfigAnnotation holds the sidecar's configuration file.
+	ConfigAnnotation = "loopcar.io/config"
+	// SkippedAnnotation says why a pod that asked for the sidecar was created without it.
+	SkippedAnnotation = "loopcar.io/skipped"
+	// recordAnnotation holds a record, as JSON.
+	recordAnnotation = "loopcar.io/injection"
+)
+
+// The parts of an injected pod's spec.
+const (
+	ContainerName = "loopcar"
+	adminPortName = "loopcar-admin"
+	volumeName    = "loopcar-config"
+)
