@@ -31,8 +31,8 @@ type Rules struct {
 // Capture owns the rules of the network namespace in which it was opened. Its
 // methods may be called from any goroutine.
 type Capture struct {
-	// sharedPorts is read by the loops, which must not wait for mu.
-	sharedPorts atomic.Pointer[portRange]
+	// network is read by the loops, which must not wait for mu.
+	network atomic.Pointer[network]
 
 	mu sync.Mutex
 	// conn owns the diverting tables: the kernel deletes them when it closes.
@@ -52,7 +52,7 @@ func Open() (*Capture, error) {
 	}
 	c := &Capture{conn: conn, kernel: completeKernel}
 	c.send = func(batch []netlink.Message, commit bool) error { return transact(conn, batch, commit) }
-	c.sharedPorts.Store(shareablePorts())
+	c.network.Store(new(network))
 	return c, nil
 }
 
@@ -70,7 +70,6 @@ func (c *Capture) Apply(r Rules) (degraded []string, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("installing routes: %w", explain(err))
 	}
-	c.sharedPorts.Store(shareablePorts())
 
 	// Each probe is a transaction that takes milliseconds to roll back, so the
 	// kernel is taken to be complete until it refuses something.
@@ -84,6 +83,7 @@ func (c *Capture) Apply(r Rules) (degraded []string, err error) {
 		return nil, fmt.Errorf("installing rules: %w", explain(err))
 	}
 	c.kernel = k
+	c.network.Store(&net)
 	return k.shortfalls(net), nil
 }
 
@@ -94,7 +94,7 @@ func (c *Capture) install(r Rules, net network, k kernel) error {
 	var batch []netlink.Message
 	families := k.families(net)
 	for _, f := range families {
-		batch = append(batch, ruleset{Rules: r, family: f, kernel: k, sourceRouted: net.sourceRouted}.messages()...)
+		batch = append(batch, ruleset{Rules: r, network: net, family: f, kernel: k}.messages()...)
 	}
 	if err := c.send(batch, true); err != nil {
 		return err

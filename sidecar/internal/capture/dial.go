@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"net/netip"
 	"os"
 	"unsafe"
@@ -26,43 +25,35 @@ const (
 	anyPort
 )
 
-// DialAddress is the address to connect a socket from PrepareDial to. Outbound,
-// its port is not f.Server's: the rules put that back on the way out.
-func DialAddress(d health.Direction, f Flow) netip.AddrPort {
-	if d == health.Outbound {
-		return netip.AddrPortFrom(f.Server.Addr(), f.Server.Port()^portDisguise)
-	}
-	return f.Server
-}
-
-// PrepareDial readies a fresh socket of f.Server's family, so that the server
-// sees f.Client when it is connected to DialAddress. Attempts count from 0.
+// PrepareDial readies a fresh socket of f.Server's family, so that f.Server
+// sees f.Client when the socket connects to it. Attempts count from 0.
 func (c *Capture) PrepareDial(fd int, d health.Direction, f Flow, attempt int) error {
-	var err error
+	net := c.network.Load()
+	source, mark, keepPort := f.Client.Addr(), uint32(markToApp), true
 	if d == health.Outbound {
-		err = setOption(fd, unix.SOL_SOCKET, unix.SO_MARK, markToWorld)
-	} else {
-		family := familyOf(f.Client.Addr())
-		err = cmp.Or(setOption(fd, unix.SOL_SOCKET, unix.SO_MARK, markToApp),
-			setOption(fd, family.level, family.transparent, 1),
-			// It takes both the old socket's consent and the new one's to bind over TIME_WAIT.
-			setOption(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
+		// Without an alias, the app's own socket holds the only tuple that has its port.
+		mark = markToWorld
+		source, keepPort = net.aliases.of(source)
 	}
+	family := familyOf(source)
+	err := cmp.Or(setOption(fd, unix.SOL_SOCKET, unix.SO_MARK, mark), setOption(fd, family.level, family.transparent, 1),
+		// It takes both the old socket's consent and the new one's to bind over TIME_WAIT.
+		setOption(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
 	if err != nil {
 		return err
 	}
 	switch port := uint32(f.Client.Port()); {
-	case attempt == sharePort && c.sharedPorts.Load().contains(port):
+	case attempt == sharePort && keepPort && net.sharedPorts.contains(port):
 		if err := setOption(fd, unix.SOL_IP, unix.IP_LOCAL_PORT_RANGE, port<<16|port); err != nil {
 			return err
 		}
-	case attempt <= bindPort && d == health.Inbound: // Outbound, the app's own socket holds that address and port.
+	case attempt <= bindPort && d == health.Inbound: // Outbound, the port is worth more to the app than to the server.
 		return bind(fd, f.Client)
 	}
 	if err := setOption(fd, unix.SOL_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1); err != nil {
 		return err
 	}
-	return bind(fd, netip.AddrPortFrom(f.Client.Addr(), 0))
+	return bind(fd, netip.AddrPortFrom(source, 0))
 }
 
 // Retry reports whether an attempt that PrepareDial or connect failed with err
@@ -75,30 +66,6 @@ func Retry(err error, attempt int) bool {
 // app's. It needs CAP_NET_ADMIN, like capture itself.
 func PrepareRouteDial(fd int) error {
 	return setOption(fd, unix.SOL_SOCKET, unix.SO_MARK, markRoute)
-}
-
-// portRange includes both ends.
-type portRange struct{ low, high uint32 }
-
-func (r *portRange) contains(port uint32) bool { return r.low <= port && port <= r.high }
-
-// shareablePorts are those that IP_LOCAL_PORT_RANGE can ask for: the ephemeral
-// ones, and none before Linux 6.3. It silently ignores any other.
-func shareablePorts() *portRange {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return new(portRange)
-	}
-	defer unix.Close(fd) //nolint:errcheck // It was never connected.
-	sysctl, err := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range")
-	if err != nil || setOption(fd, unix.SOL_IP, unix.IP_LOCAL_PORT_RANGE, 0) != nil {
-		return new(portRange)
-	}
-	var r portRange
-	if _, err := fmt.Sscan(string(sysctl), &r.low, &r.high); err != nil {
-		return new(portRange)
-	}
-	return &r
 }
 
 // setOption and bind are raw calls, since they cannot block and run on the

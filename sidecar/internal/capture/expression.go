@@ -130,13 +130,12 @@ func setTimeouts(name string) expression {
 
 // redirectPort changes the destination port and keeps the address.
 func redirectPort(f family, port uint16) expression {
-	return slices.Concat(constant(regPort, be16(port)), dnat(f, number(unix.NFTA_NAT_REG_PROTO_MIN, regPort)))
+	return slices.Concat(constant(regPort, be16(port)), nat(f, unix.NFT_NAT_DNAT, number(unix.NFTA_NAT_REG_PROTO_MIN, regPort)))
 }
 
-// xorPort changes the destination port by XOR with key, and keeps the address.
-func xorPort(f family, key uint16) expression {
-	return slices.Concat(tcpField(regValue, destinationPort, 2), bitwise(be16(0xffff), be16(key)),
-		dnat(f, number(unix.NFTA_NAT_REG_PROTO_MIN, regValue)))
+func setSource(to netip.Addr) expression {
+	return slices.Concat(constant(regValue, to.AsSlice()),
+		nat(*familyOf(to), unix.NFT_NAT_SNAT, number(unix.NFTA_NAT_REG_ADDR_MIN, regValue)))
 }
 
 // redirectInto loads the destination address, lets word replace its last four
@@ -149,7 +148,7 @@ func redirectInto(f family, word expression, port uint16) expression {
 	return slices.Concat(
 		payload(regValue, unix.NFT_PAYLOAD_NETWORK_HEADER, f.destination, f.size), word,
 		bitwise(host, f.synthetic.Addr().AsSlice()), constant(regPort, be16(port)),
-		dnat(f, number(unix.NFTA_NAT_REG_ADDR_MIN, regValue), number(unix.NFTA_NAT_REG_PROTO_MIN, regPort)))
+		nat(f, unix.NFT_NAT_DNAT, number(unix.NFTA_NAT_REG_ADDR_MIN, regValue), number(unix.NFTA_NAT_REG_PROTO_MIN, regPort)))
 }
 
 // hashWord is a word for redirectInto: a hash of the address and the destination port.
@@ -167,8 +166,8 @@ func portsWord(f family) expression {
 	return tcpField(regValue+f.size/4-1, sourcePort, 4)
 }
 
-func dnat(f family, registers ...netlink.Attribute) expression {
-	return instruction("nat", append(registers, number(unix.NFTA_NAT_TYPE, unix.NFT_NAT_DNAT), number(unix.NFTA_NAT_FAMILY, uint32(f.id)))...)
+func nat(f family, kind uint32, registers ...netlink.Attribute) expression {
+	return instruction("nat", append(registers, number(unix.NFTA_NAT_TYPE, kind), number(unix.NFTA_NAT_FAMILY, uint32(f.id)))...)
 }
 
 func meta(key uint32) expression {

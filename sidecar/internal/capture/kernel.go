@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const probeTable = "loopcar_probe"
+
 // kernel says which of the parts that node kernels are known to leave out are present.
 type kernel struct {
 	owner, nftSocket, xtSocket, hash, timeouts, ipv6 bool
@@ -19,8 +21,7 @@ var completeKernel = kernel{owner: true, nftSocket: true, xtSocket: true, hash: 
 // probe tries each part in a transaction that is rolled back. It fails if a
 // part is missing that nothing can stand in for.
 func (c *Capture) probe() (kernel, error) {
-	const name = "loopcar_probe"
-	v4, v6 := table{ipv4, name}, table{ipv6, name}
+	v4, v6 := table{ipv4, probeTable}, table{ipv6, probeTable}
 	try := func(t table, e expression, objects ...netlink.Message) error {
 		ch := chain{name: "probe", kind: "nat", hook: unix.NF_INET_PRE_ROUTING, priority: priorityDNAT}
 		ch.add("probe", e)

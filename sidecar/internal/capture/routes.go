@@ -34,13 +34,17 @@ const (
 	rtmType
 )
 
-// network is what the namespace's routing means for the rules.
+// network is what the namespace's settings mean for the rules and the sockets.
 type network struct {
 	// ipv6 is whether IPv6 is routed for capture. If it is enabled but could not be, ipv6Err says why.
 	ipv6    bool
 	ipv6Err error
 	// sourceRouted is whether some rule chooses a route by source address, as in a pod with several networks.
 	sourceRouted bool
+	// aliases is empty if sourceRouted, since an alias would choose the wrong route.
+	aliases aliases
+	// sharedPorts can be had without binding them.
+	sharedPorts portRange
 }
 
 // installRoutes adds what is missing of the routes that the rules rely on. They
@@ -59,7 +63,7 @@ func installRoutes() (network, error) {
 	if err := routeFamily(conn, ipv4, links); err != nil {
 		return network{}, err
 	}
-	var n network
+	n := network{sharedPorts: shareablePorts()}
 	err = routeFamily(conn, ipv6, links)
 	n.ipv6 = err == nil
 	// EACCES is how a namespace with disable_ipv6 refuses a route.
@@ -68,6 +72,9 @@ func installRoutes() (network, error) {
 	}
 	rules, err := dump(conn, unix.RTM_GETRULE)
 	n.sourceRouted = slices.ContainsFunc(rules, func(m netlink.Message) bool { return m.Data[rtmSourceBits] != 0 })
+	if err == nil && !n.sourceRouted {
+		n.aliases, err = localAliases()
+	}
 	return n, err
 }
 

@@ -1,7 +1,9 @@
 package capture
 
 import (
+	"maps"
 	"net/netip"
+	"slices"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -24,12 +26,6 @@ const (
 	prioritySNAT   = 100
 )
 
-// portDisguise is XORed into the port that an outbound connection's onward leg
-// dials, and out again by NAT. The leg thus has a socket tuple of its own, and
-// can leave from the app's own port instead of using up a second one. The value
-// is a port that is never diverted, so the result is never 0.
-const portDisguise = config.OutboundPort
-
 // Conntrack's patience with a flow, in seconds.
 const (
 	// A flow keeps its NAT, even for a new SYN, until it is forgotten. One that
@@ -44,9 +40,9 @@ var linkLocal = netip.MustParsePrefix("fe80::/10")
 // ruleset is everything that decides the rules of one family.
 type ruleset struct {
 	Rules
-	family       family
-	kernel       kernel
-	sourceRouted bool
+	network
+	family family
+	kernel kernel
 }
 
 // messages replaces the rules but keeps the tables, chains and objects, which
@@ -62,7 +58,7 @@ func (s ruleset) messages() []netlink.Message {
 			keep.timeouts("onward", tcpClose.after(staleTimeout),
 				tcpFinWait.after(closingTimeout), tcpCloseWait.after(closingTimeout), tcpLastAck.after(closingTimeout)))
 	}
-	batch = append(batch, keep.chains(s.separate(), s.replies(), s.onward(),
+	batch = append(batch, keep.chains(s.separate(), s.replies(), s.onward(), s.restore(),
 		s.expire("expire_inbound", unix.NF_INET_LOCAL_IN, config.InboundPort),
 		s.expire("expire_outbound", unix.NF_INET_POST_ROUTING, config.OutboundPort))...)
 
@@ -112,7 +108,18 @@ func (s ruleset) onward() chain {
 		timeouts = setTimeouts("onward")
 	}
 	c.add("remember the leg to the app", markIs(markToApp), isTCP(), timeouts, setFlowMark(markToApp))
-	c.add("restore the port that the app dialled", markIs(markToWorld), isTCP(), timeouts, xorPort(s.family, portDisguise))
+	c.add("the leg to the world", markIs(markToWorld), isTCP(), timeouts)
+	return c
+}
+
+// restore gives a leg that left from an alias the address that it stands for.
+func (s ruleset) restore() chain {
+	c := chain{name: "restore", kind: "nat", hook: unix.NF_INET_POST_ROUTING, priority: prioritySNAT - 2}
+	for _, alias := range slices.SortedFunc(maps.Keys(s.aliases), netip.Addr.Compare) {
+		if s.family.synthetic.Contains(alias) {
+			c.add("the app's address", addressIn(s.family.source, netip.PrefixFrom(alias, alias.BitLen())), setSource(s.aliases[alias]))
+		}
+	}
 	return c
 }
 
