@@ -1,0 +1,66 @@
+package eventloop
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/loopcar/loopcar/eventloop/internal/timers"
+)
+
+// Alarm is a connection's own timer: it moves with the connection and stops when
+// that closes. Like [Conn], it is for the loop's goroutine only.
+type Alarm struct {
+	conn  *Conn
+	fn    func()
+	entry timers.Entry[timed]
+	next  *Alarm // among the connection's alarms that are set
+	// queuedOn is the loop whose task queue has the alarm. It is atomic because
+	// that queue can still hold it after the connection has moved away.
+	queuedOn atomic.Pointer[Loop]
+}
+
+// After returns an alarm that is set to call fn no sooner than d from now.
+func (c *Conn) After(d time.Duration, fn func()) *Alarm {
+	a := &Alarm{conn: c, fn: fn}
+	a.entry.Value = a
+	a.Reset(d)
+	return a
+}
+
+// Reset sets the alarm for d from now, whether or not it is set or has rung.
+func (a *Alarm) Reset(d time.Duration) {
+	a.Stop()
+	c := a.conn
+	if c.has(closed) {
+		return
+	}
+	a.next, c.alarms = c.alarms, a
+	a.entry.Deadline = after(now(), d)
+	c.loop.timers.Add(&a.entry)
+}
+
+// Stop keeps the alarm from ringing.
+func (a *Alarm) Stop() {
+	for link := &a.conn.alarms; *link != nil; link = &(*link).next {
+		if *link == a {
+			*link, a.next = a.next, nil
+			a.unschedule()
+			return
+		}
+	}
+}
+
+func (a *Alarm) unschedule() {
+	a.queuedOn.Store(nil)
+	a.conn.loop.timers.Remove(&a.entry)
+}
+
+func (a *Alarm) due(l *Loop) { a.queuedOn.Store(l) }
+
+func (a *Alarm) run(l *Loop) {
+	if a.queuedOn.Load() == l {
+		a.Stop()
+		defer a.conn.contain()
+		a.fn()
+	}
+}

@@ -1,0 +1,65 @@
+// Package eventloop is Netty's event loop group for Go on Linux: a few goroutines
+// that serve many TCP connections through epoll, with no goroutine and no buffer
+// for each. A group can be resized while it runs, and says how its loops are doing.
+//
+// # Reactor models
+//
+// [Options] chooses the model, and [Group.Reconfigure] switches between them live:
+//
+//	Workers: 1              one loop does everything
+//	Workers: n              n loops, which accept for themselves
+//	Workers: n, Bosses: 1   one acceptor and a worker group
+//	Workers: n, Bosses: m   several acceptors and a worker group
+//
+// Under any of them, work that blocks goes to the pool with [Conn.Offload].
+//
+// # One turn
+//
+// A [Loop] repeats these phases:
+//
+//  1. Select. It sleeps until there is I/O, a task or a due timer, unless work already waits.
+//  2. Process the ready keys. Each connection gets at most 16 reads or about 256 KiB,
+//     and then the reads that the turn before had to cut short go on.
+//  3. Run tasks. Due timers join the back of the queue, and [Options.IORatio] sets the time.
+//  4. Run the tail tasks.
+//  5. Send off the connections that are moving, and rebuild the selector if it keeps waking for nothing.
+//
+// # Ownership
+//
+// A connection belongs to one loop at a time, so its handlers need no locks.
+// The types say who may call what:
+//
+//   - [Conn], [Context] and [Alarm] are for the owning loop's goroutine only.
+//   - [Group], [Loop], [Listener], [Channel], [Timer], [TailTask] and [Watch] are for any goroutine.
+//
+// The bytes given to OnRead are the loop's, and gone when the call returns. Bytes given to a Write are copied.
+//
+// # What is not guaranteed
+//
+//   - A connection may change loops between any two events. Keep its state in its
+//     handlers and its timers in alarms, and reach it through its [Channel], not through a [Loop].
+//   - A loop is a goroutine, not a thread.
+//   - A read has no relation to the peer's writes: TCP is a stream.
+//   - A completed write has reached the kernel, not the peer.
+//   - A timer is never early, but is as late as the work ahead of it makes it.
+//   - Write never refuses for lack of room. A handler that ignores writability can run out of memory.
+//   - A stuck handler is reported and avoided, but cannot be interrupted.
+//   - Two loops that wait for each other with [Loop.Call] deadlock until a context ends.
+//
+// # Where it differs from Netty
+//
+//   - Netty asks which thread is calling. Go cannot do that cheaply, so [Conn] and
+//     [Channel] are two types, and [Loop.Schedule] travels as a task even from the loop.
+//   - Registrations carry a generation, in place of selecting again after 256
+//     cancellations: that only makes stale events rarer, and this rules them out.
+//   - A rebuild answers stale registrations, which is how epoll spins, rather than a
+//     fault of the JDK. Futile rebuilds back off, lest they flood the log.
+//   - With an IORatio of 100, tasks added during the task phase wait for the next
+//     turn, so that one that resubmits itself cannot starve I/O.
+//   - Control work ignores the queue's bound, since a lost close would be a leak.
+//   - A periodic timer outlives a panic in one run, as the loop does.
+//   - A failed accept pauses for 1 ms to 250 ms rather than a second, since descriptors come back quickly.
+//   - The shutdown deadline is hard, and shutdown resets what is open, because a clean end
+//     would pass a cut stream off as whole. [Group.Drain] is the gentle step before it.
+//   - Writes go straight to the socket and not along the pipeline, and need no flush.
+package eventloop

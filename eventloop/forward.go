@@ -1,0 +1,132 @@
+package eventloop
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
+
+// Splicing costs more than copying for small reads and far less for large ones.
+// The gap between these two keeps a stream from flapping between the ways.
+const (
+	bulkFrom  = 32 << 10
+	bulkUntil = 8 << 10
+)
+
+// Forward sends all further input of c to sink, which must be tied to it by
+// [Conn.Dial] and have no other source. Handlers get OnForward in place of OnRead.
+//
+// The loop reads only while sink is writable, splices bulk data inside the
+// kernel, and keeps to [Options.MaxBufferedBytes]. The end of input and resets
+// are still the handlers' to pass on. If sink closes, c is left paused.
+func (c *Conn) Forward(sink *Conn) error {
+	switch {
+	case c.has(closed) || sink.has(closed):
+		return ErrClosed
+	case !c.tiedTo(sink):
+		return errors.New("eventloop: Forward needs a connection that is tied to this one by Dial")
+	case c.sink != nil || sink.source != nil:
+		return errors.New("eventloop: Forward is already in use on one of the connections")
+	}
+	c.sink, sink.source = sink, c
+	return nil
+}
+
+// forward moves one read's worth of bytes, in the cheapest way that the bounds allow.
+func (c *Conn) forward() (n int, err error) {
+	sink, g := c.sink, c.loop.group
+	direct := sink.backlog == nil && sink.has(sendable)
+	if !sink.Writable() || sink.has(connecting) || !direct && c.has(bulk|urgent) {
+		return 0, errWait
+	}
+	if c.has(urgent) {
+		c.forwardUrgent()
+	}
+
+	// The most that this read can add to the sink's backlog is reserved beforehand.
+	size := c.readSize()
+	reserved := int64(size/chunkSize+1) * chunkCost
+	switch {
+	case g.reserve(reserved, c.loop.options.MaxBufferedBytes):
+		n, err = c.spliceOrCopy(size)
+		g.buffered.Add(-reserved)
+	case direct:
+		n, err = c.forwardUnbuffered(size)
+	default:
+		return 0, errWait
+	}
+
+	if n >= bulkFrom {
+		c.state |= bulk
+	} else if n < bulkUntil && err == nil {
+		c.state &^= bulk
+	}
+	return n, err
+}
+
+func (g *Group) reserve(n, limit int64) bool {
+	for {
+		used := g.buffered.Load()
+		if n > limit-used {
+			return false
+		}
+		if g.buffered.CompareAndSwap(used, used+n) {
+			return true
+		}
+	}
+}
+
+func (c *Conn) spliceOrCopy(size int) (int, error) {
+	if c.has(bulk) && !c.has(urgent) && c.sink.writeLimit == 0 {
+		if p := c.loop.takePipe(); p != nil {
+			return c.splice(p, size)
+		}
+	}
+	data, err := c.receive(size, 0)
+	if len(data) > 0 {
+		_ = c.sink.Write(data) // the sink's own handlers hear of its failure
+	}
+	return len(data), err
+}
+
+func (c *Conn) splice(p *pipe, size int) (int, error) {
+	n, err := p.fill(c, size)
+	p.sendTo(c.sink)
+	if p.len == 0 {
+		c.loop.returnPipe(p)
+	} else {
+		b := c.sink.needBacklog()
+		b.pipe, b.len = p, p.len
+		b.group.buffered.Add(int64(p.len))
+		c.sink.checkWaterMarks()
+	}
+	if n == 0 && err == nil {
+		// Splice also stops at an urgent byte, so only a read can confirm the end.
+		c.state &^= bulk
+		return 0, unix.EINTR
+	}
+	return n, err
+}
+
+// forwardUnbuffered needs no memory: it looks at the input, and removes only what the sink took.
+func (c *Conn) forwardUnbuffered(size int) (int, error) {
+	data, err := c.receive(size, unix.MSG_PEEK)
+	if len(data) == 0 {
+		return 0, err
+	}
+	sent := c.sink.send(data, 0)
+	if sent == 0 {
+		return 0, errWait
+	}
+	return c.Socket().receive(data[:sent], unix.MSG_TRUNC)
+}
+
+// forwardUrgent passes on a TCP urgent byte if it is next, since a read would skip it.
+func (c *Conn) forwardUrgent() {
+	if !c.Socket().atUrgentMark() {
+		return
+	}
+	if data, _ := c.receive(1, unix.MSG_OOB); len(data) > 0 {
+		c.sink.send(data, unix.MSG_OOB)
+	}
+}

@@ -1,0 +1,86 @@
+package poller
+
+import (
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Wait returns when something is ready, or with unix.EINTR.
+//
+// For up to hold it sleeps in the kernel and keeps its scheduler slot, which is
+// the cheapest way to be woken. After that it parks in the Go runtime's poller
+// like any goroutine that reads a socket. An ordinary blocking system call is
+// dearer than either, because the runtime passes the slot from thread to thread.
+func (p *Poller) Wait(hold time.Duration) ([]Event, error) {
+	if hold > 0 {
+		p.parking.leave()
+		events, err := p.epollWait(int((hold + time.Millisecond - 1) / time.Millisecond))
+		if len(events) > 0 || err != nil {
+			return events, err
+		}
+	}
+	return p.parking.wait()
+}
+
+// parking waits for a poller through the runtime's. The runtime watches the
+// gate, a second epoll instance, and the poller is in the gate only while it
+// parks: otherwise each event would also wake one of the runtime's idle threads.
+type parking struct {
+	poller  *Poller
+	gate    *os.File
+	gateFD  int
+	entered bool
+	conn    syscall.RawConn
+
+	// poll and its results are fields so that waiting allocates nothing.
+	poll   func(uintptr) bool
+	events []Event
+	err    error
+}
+
+func (k *parking) open(p *Poller) (err error) {
+	if k.gateFD, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		return os.NewSyscallError("epoll_create1", err)
+	}
+	// The runtime only watches files that do not block.
+	err = os.NewSyscallError("fcntl", unix.SetNonblock(k.gateFD, true))
+	k.poller, k.gate = p, os.NewFile(uintptr(k.gateFD), "epoll")
+	if err != nil {
+		return err
+	}
+	k.poll = func(uintptr) bool {
+		k.events, k.err = p.Poll()
+		return len(k.events) > 0 || k.err != nil
+	}
+	k.conn, err = k.gate.SyscallConn()
+	return err
+}
+
+func (k *parking) wait() ([]Event, error) {
+	if !k.entered {
+		if err := control(k.gateFD, unix.EPOLL_CTL_ADD, k.poller.epoll, unix.EPOLLIN, 0); err != nil {
+			return nil, err
+		}
+		k.entered = true
+	}
+	if err := k.conn.Read(k.poll); err != nil {
+		return nil, err
+	}
+	return k.events, k.err
+}
+
+func (k *parking) leave() {
+	if k.entered {
+		_ = control(k.gateFD, unix.EPOLL_CTL_DEL, k.poller.epoll, 0, 0)
+		k.entered = false
+	}
+}
+
+func (k *parking) close() {
+	if k.gate != nil {
+		_ = k.gate.Close()
+	}
+}

@@ -1,0 +1,106 @@
+package eventloop
+
+import (
+	"iter"
+	"slices"
+)
+
+type departure struct {
+	// ring is as it was when the move was asked for. Some of it may close before the turn ends.
+	ring []*Conn
+	to   *Loop
+}
+
+// ring yields c and the connections tied to it.
+func (c *Conn) ring() iter.Seq[*Conn] {
+	return func(yield func(*Conn) bool) {
+		for member := c; yield(member) && member.tied != c; {
+			member = member.tied
+		}
+	}
+}
+
+func (c *Conn) tiedTo(other *Conn) bool {
+	for member := range c.ring() {
+		if member == other {
+			return true
+		}
+	}
+	return false
+}
+
+// MoveTo moves the connection, and those tied to it, to another loop of the
+// group when this turn ends. Unsent bytes, alarms and a pause go along. It does
+// nothing if a move is under way, or if that loop has stopped or is not the group's.
+func (c *Conn) MoveTo(to *Loop) {
+	l := c.loop
+	if to == l || to.group != l.group || c.has(closed|departing) {
+		return
+	}
+	ring := slices.Collect(c.ring())
+	for _, member := range ring {
+		member.state |= departing
+	}
+	l.load.Add(-1)
+	to.load.Add(1)
+	l.departures = append(l.departures, departure{ring, to})
+}
+
+// sendOff carries out the moves. No handler is running, so nothing still uses the connections.
+func (l *Loop) sendOff() {
+	if len(l.departures) == 0 {
+		return
+	}
+	departures := l.departures
+	l.departures = nil
+	l.unfinished = slices.DeleteFunc(l.unfinished, func(c *Conn) bool { return c.has(departing) })
+	var stranded [][]*Conn
+	for _, d := range departures {
+		ring := d.leave(l)
+		if ring != nil && d.to.force(control(func(to *Loop) { to.welcome(ring) })) {
+			continue
+		}
+		d.to.load.Add(-1)
+		l.load.Add(1)
+		stranded = append(stranded, ring)
+	}
+	for _, ring := range stranded {
+		l.welcome(ring)
+	}
+	l.deliverNotices()
+}
+
+// leave takes what is still open of the ring off l, and returns it.
+func (d departure) leave(l *Loop) []*Conn {
+	i := slices.IndexFunc(d.ring, func(c *Conn) bool { return !c.has(closed) })
+	if i < 0 {
+		return nil
+	}
+	ring := slices.Collect(d.ring[i].ring())
+	for _, c := range ring {
+		c.state &^= departing | listedUnfinished
+		l.poller.Remove(int(c.fd))
+		c.detach()
+		c.leaveChannel()
+		for a := c.alarms; a != nil; a = a.next {
+			a.unschedule()
+		}
+	}
+	return ring
+}
+
+func (l *Loop) welcome(ring []*Conn) {
+	for _, c := range ring {
+		err := c.attach(l)
+		for a := c.alarms; a != nil; a = a.next {
+			l.timers.Add(&a.entry)
+		}
+		if err != nil {
+			c.fail(err)
+		}
+		c.readLater()
+	}
+	for _, c := range ring {
+		c.openChannel()
+	}
+}

@@ -1,0 +1,105 @@
+package eventloop
+
+import (
+	"context"
+	"runtime/debug"
+	"sync"
+)
+
+// A pool runs slow work on goroutines that exist only while there is some.
+type pool struct {
+	group   *Group
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	mu      sync.Mutex
+	running int
+	waiting []func(context.Context)
+}
+
+func newPool(g *Group) *pool {
+	p := &pool{group: g}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	return p
+}
+
+// Offload runs work on the group's pool, where it may block. It never waits for
+// room. Work that is accepted runs; its context ends when the group stops.
+func (g *Group) Offload(work func(context.Context)) error {
+	p, options := g.pool, g.options.Load()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.ctx.Err() != nil:
+		return ErrStopped
+	case p.running >= options.PoolSize && len(p.waiting) >= options.PoolQueue:
+		return ErrQueueFull
+	}
+	p.waiting = append(p.waiting, work)
+	for p.running < options.PoolSize && len(p.waiting) > 0 {
+		first := p.pop()
+		p.running++
+		p.workers.Go(func() { p.serve(first) })
+	}
+	return nil
+}
+
+// Offload runs work on the group's pool, and then the function that work returns,
+// if any, on the connection's loop, unless the connection has closed. A panic in
+// work resets the connection. Two offloads may finish in either order.
+func (c *Conn) Offload(work func(context.Context) (then func())) error {
+	channel := c.Channel()
+	return c.loop.group.Offload(func(ctx context.Context) {
+		then := func() { c.fail(ErrPanicked) }
+		defer func() {
+			_ = channel.Deliver(func(c *Conn) {
+				if then != nil && !c.has(closed) {
+					then()
+				}
+			})
+		}()
+		then = work(ctx)
+	})
+}
+
+func (p *pool) pop() func(context.Context) {
+	work := p.waiting[0]
+	p.waiting[0], p.waiting = nil, p.waiting[1:]
+	return work
+}
+
+func (p *pool) serve(work func(context.Context)) {
+	for work != nil {
+		p.run(work)
+		work = p.next()
+	}
+}
+
+func (p *pool) run(work func(context.Context)) {
+	defer func() {
+		if value := recover(); value != nil {
+			p.group.options.Load().Logger.Error("recovered from a panic", "in", "pool", "error", panicError(value), "stack", string(debug.Stack()))
+		}
+	}()
+	work(p.ctx)
+}
+
+// next returns nil when the calling goroutine should end.
+func (p *pool) next() func(context.Context) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.waiting) == 0 || p.running > p.group.options.Load().PoolSize {
+		p.running--
+		return nil
+	}
+	return p.pop()
+}
+
+func (p *pool) stop() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.cancel()
+}
+
+func (p *pool) wait() { p.workers.Wait() }

@@ -1,0 +1,178 @@
+package eventloop
+
+import (
+	"errors"
+	"iter"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/loopcar/loopcar/eventloop/internal/poller"
+)
+
+// A key is something registered with a loop's selector.
+type key interface {
+	// ready handles the given epoll events.
+	ready(l *Loop, events uint32)
+	// poll adds the key's descriptor to the loop's current poller.
+	poll(l *Loop, token poller.Token) error
+	// lost ends a key whose descriptor a rebuilt selector would not take.
+	lost(l *Loop, err error)
+}
+
+// A token is a slot's index and, in its upper half, the slot's generation. An
+// event that outlives its key has an old generation, so the next key never sees it.
+type slot struct {
+	key        key
+	generation uint32
+	nextFree   uint32 // index plus one
+}
+
+type selector struct {
+	slots     []slot
+	firstFree uint32 // index plus one
+
+	alarmAt    instant // what the poller's alarm is set for
+	shortWaits int     // in a row
+	// readySince is the earliest that this turn's events can have become ready.
+	readySince instant
+	selectedAt instant
+	rebuilds   rebuildState
+}
+
+const (
+	// A select that is back within promptSelect did not sleep.
+	promptSelect = int64(50 * time.Microsecond)
+	// A hold that runs out costs an extra wake-up, so it takes this many waits in a
+	// row that were shorter than the hold before the loop tries one.
+	holdAfter = 8
+)
+
+func (l *Loop) register(k key) (poller.Token, error) {
+	s := &l.selector
+	if s.firstFree == 0 {
+		s.slots = append(s.slots, slot{})
+		s.firstFree = uint32(len(s.slots))
+	}
+	index := s.firstFree - 1
+	if err := k.poll(l, s.token(index)); err != nil {
+		return 0, err
+	}
+	s.firstFree, s.slots[index].key = s.slots[index].nextFree, k
+	return s.token(index), nil
+}
+
+// deregister frees a key's slot. The caller closes the descriptor or removes it from the poller.
+func (l *Loop) deregister(token poller.Token) {
+	s, index := &l.selector, uint32(token)
+	s.slots[index] = slot{generation: s.slots[index].generation + 1, nextFree: s.firstFree}
+	s.firstFree = index + 1
+}
+
+func (s *selector) token(index uint32) poller.Token {
+	return poller.Token(index) | poller.Token(s.slots[index].generation)<<32
+}
+
+// keysOf yields the loop's keys of one type. Keys may come and go meanwhile.
+func keysOf[K key](l *Loop) iter.Seq[K] {
+	return func(yield func(K) bool) {
+		for i := range len(l.selector.slots) {
+			if k, ok := l.selector.slots[i].key.(K); ok && !yield(k) {
+				return
+			}
+		}
+	}
+}
+
+// selectReady asks the poller for events, in the way that the strategy says.
+func (l *Loop) selectReady() (events []poller.Event, err error) {
+	s := &l.selector
+	l.options = l.group.options.Load()
+	deadline := l.nextDeadline()
+	how := l.options.Strategy(l.workWaiting() || deadline <= l.now)
+
+	start := l.now
+	l.endWork()
+	switch how {
+	case Block:
+		events, err = l.sleep(deadline)
+	case Poll:
+		events, err = l.poller.Poll()
+	case Skip:
+	}
+	l.options, l.now = l.group.options.Load(), now()
+	l.beginWork()
+
+	s.readySince = l.now
+	if l.now-start < promptSelect && s.selectedAt != 0 {
+		s.readySince = s.selectedAt
+	}
+	s.selectedAt = l.now
+	s.shortWaits++
+	if l.now-start > int64(l.options.Hold) {
+		s.shortWaits = 0
+	}
+	if errors.Is(err, unix.EINTR) {
+		return nil, nil
+	}
+	return events, err
+}
+
+func (l *Loop) workWaiting() bool {
+	return l.tasks.Ready() || l.tail.Ready() || len(l.unfinished) > 0
+}
+
+func (l *Loop) nextDeadline() instant {
+	if first := l.timers.First(); first != nil {
+		return min(first.Deadline, l.endsAt())
+	}
+	return l.endsAt()
+}
+
+func (l *Loop) sleep(deadline instant) ([]poller.Event, error) {
+	s := &l.selector
+	// An alarm that is set too early is left: most timers are cancelled, and one
+	// needless wake-up is cheaper than a system call for each.
+	if deadline < s.alarmAt {
+		if err := l.poller.SetAlarm(time.Duration(deadline - now())); err != nil {
+			return nil, err
+		}
+		s.alarmAt = deadline
+	}
+	l.wakesAt.Store(deadline)
+	defer l.wakesAt.Store(awake)
+	switch {
+	case l.workWaiting():
+		return l.poller.Poll()
+	case s.shortWaits >= holdAfter:
+		return l.poller.Wait(l.options.Hold)
+	default:
+		return l.poller.Wait(0)
+	}
+}
+
+// processKeys hands each event to its key, and returns how many had none.
+func (l *Loop) processKeys(events []poller.Event) (stale int) {
+	s := &l.selector
+	for i := range events {
+		switch token := events[i].Token(); token {
+		case poller.Woken:
+		case poller.Alarm:
+			s.alarmAt = never
+		case s.token(uint32(token)):
+			l.meters.lag.observe(l.now - s.readySince)
+			s.slots[uint32(token)].key.ready(l, events[i].Events)
+			l.finishStep()
+			l.now = now()
+		default:
+			stale++
+		}
+	}
+	return stale
+}
+
+// finishStep follows every handler and task that the loop runs.
+func (l *Loop) finishStep() {
+	l.deliverNotices()
+	l.meters.steps.Add(1)
+}
