@@ -18,8 +18,10 @@ buildah=(buildah --root "$work/storage" --runroot "$work/run" --storage-driver v
 trap '"${buildah[@]}" rmi --all --force >/dev/null || true; rm -rf "$work"' EXIT
 
 hack/images/busybox.sh "$work/builder"
-hack/images/pack.sh localhost/builder:local "$work/builder" >"$work/builder.tar"
-"${buildah[@]}" pull --quiet "docker-archive:$work/builder.tar" >/dev/null
+# Buildah 1.28 looks for the builder under the target's platform, whatever FROM says.
+# So the builder goes by that platform's name, though its programs are this machine's.
+IMAGE_ARCH=$arch hack/images/pack.sh localhost/builder:local "$work/builder" >"$work/builder.tar"
+"${buildah[@]}" pull --quiet --platform "linux/$arch" "docker-archive:$work/builder.tar" >/dev/null
 
 mkdir -p "$(go env GOCACHE)"
 for target in operator sidecar; do
@@ -27,7 +29,8 @@ for target in operator sidecar; do
   say "Building $image for linux/$arch"
   "${buildah[@]}" bud --quiet --isolation chroot --pull-never --format docker --timestamp 0 \
     --platform "linux/$arch" --target "$target" --tag "$image" \
-    --build-arg BUILDER=localhost/builder:local --build-arg "VERSION=$(version)" \
+    --build-arg BUILDER=localhost/builder:local --build-arg "BUILDPLATFORM=linux/$arch" \
+    --build-arg "VERSION=$(version)" \
     --volume "$(go env GOROOT):/usr/local/go:ro" \
     --volume "$(go env GOMODCACHE):/go/pkg/mod" \
     --volume "$(go env GOCACHE):/go/cache" . >/dev/null

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Writes a directory to standard output as a one-layer docker-archive for this machine.
+# Writes a directory to standard output as a one-layer docker-archive for this machine, or for IMAGE_ARCH.
 #
 #   hack/images/pack.sh NAME:TAG DIR [ENTRYPOINT...]
 source "$(dirname "$0")/../lib.sh"
@@ -18,7 +18,7 @@ read -r digest _ < <(sha256sum "$work/layer.tar")
 cat >"$work/config.json" <<JSON
 {
   "os": "linux",
-  "architecture": "$(machine_arch)",
+  "architecture": "${IMAGE_ARCH:-$(machine_arch)}",
   "config": {"Entrypoint": [${entrypoint%,}], "Env": ["PATH=/usr/local/go/bin:/bin"]},
   "rootfs": {"type": "layers", "diff_ids": ["sha256:$digest"]}
 }

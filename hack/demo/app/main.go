@@ -23,6 +23,7 @@ import (
 
 var (
 	listen  = flag.String("listen", "", "serve on this `address`")
+	flood   = flag.String("flood", "", "write without end to whoever connects to this `address`")
 	target  = flag.String("dial", "", "send to the server at this `address`")
 	streams = flag.Int("streams", 4, "how many lasting connections to send on, beside a new one for each request")
 	size    = flag.Int("size", 64<<10, "`bytes` in a request")
@@ -31,6 +32,7 @@ var (
 	linger  = flag.Duration("linger", 0, "carry on for this long after SIGTERM")
 
 	verified atomic.Int64
+	filler   [32 << 10]byte
 )
 
 func main() {
@@ -39,7 +41,11 @@ func main() {
 
 	work, ctx := errgroup.WithContext(context.Background())
 	if *listen != "" {
-		work.Go(serve)
+		// The client is the judge: a probe, for one, hangs up without a word.
+		work.Go(func() error { return serve(*listen, func(conn net.Conn) { _ = checksum.Serve(conn) }) })
+	}
+	if *flood != "" {
+		work.Go(func() error { return serve(*flood, writeForever) })
 	}
 	if *target != "" {
 		for range *streams {
@@ -70,8 +76,8 @@ func report() {
 	fmt.Printf("%d requests verified, %d MiB each way\n", n, n*int64(*size)>>20)
 }
 
-func serve() error {
-	listener, err := net.Listen("tcp", *listen)
+func serve(address string, handle func(net.Conn)) error {
+	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return err
 	}
@@ -80,8 +86,16 @@ func serve() error {
 		if err != nil {
 			return err
 		}
-		// The client is the judge: a probe, for one, hangs up without a word.
-		go func() { _ = checksum.Serve(conn) }()
+		go handle(conn)
+	}
+}
+
+func writeForever(conn net.Conn) {
+	defer conn.Close()
+	// Left to grow, thousands of send buffers would use up the machine's TCP memory.
+	err := conn.(*net.TCPConn).SetWriteBuffer(len(filler))
+	for err == nil {
+		_, err = conn.Write(filler[:])
 	}
 }
 
