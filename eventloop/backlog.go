@@ -35,8 +35,10 @@ type flushWaiter struct {
 }
 
 func (c *Conn) needBacklog() *backlog {
-	if c.backlog == nil {
-		c.backlog = &backlog{group: c.loop.group}
+	if l := c.loop; c.backlog == nil {
+		if c.backlog, l.spareBacklog = l.spareBacklog, nil; c.backlog == nil {
+			c.backlog = &backlog{group: l.group}
+		}
 	}
 	return c.backlog
 }

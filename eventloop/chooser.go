@@ -4,6 +4,7 @@ import "sync/atomic"
 
 // Chooser picks one of the workers, of which there is at least one. It is called
 // from many goroutines at once, and must neither keep nor change the slice.
+// If it panics or returns another loop, the worker with the fewest connections is taken.
 type Chooser func(workers []*Loop) *Loop
 
 // RoundRobin returns a chooser that takes the workers in turn.

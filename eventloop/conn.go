@@ -51,6 +51,7 @@ const (
 	closed
 	registered
 	closeReported
+	untied
 
 	// What the handlers asked for, or were told.
 	paused
@@ -88,7 +89,12 @@ func (c *Conn) RemoteAddr() netip.AddrPort { return c.remote }
 func (c *Conn) Socket() Socket { return Socket(c.fd) }
 
 // Now returns the time that the loop last read, which is as this event began. It costs no clock read.
-func (c *Conn) Now() time.Time { return epoch.Add(time.Duration(c.loop.now)) }
+func (c *Conn) Now() time.Time {
+	if c.has(untied) {
+		return time.Now() // the caller may have moved on from c's loop
+	}
+	return epoch.Add(time.Duration(c.loop.now))
+}
 
 func (c *Conn) poll(l *Loop, token poller.Token) error {
 	const all = unix.EPOLLIN | unix.EPOLLPRI | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET
@@ -235,6 +241,7 @@ func (c *Conn) deliverNotice() {
 		c.state |= closeReported
 		defer c.untie()
 		defer c.closeChannel()
+		c.endForwarding()
 		c.dropBacklog(cmp.Or(c.err, ErrClosed))
 		c.head().PassClose(c.err)
 	case c.has(unwritable) != c.has(toldUnwritable):
@@ -245,14 +252,7 @@ func (c *Conn) deliverNotice() {
 
 // untie takes a closed connection out of its ring. The last one out ends the count.
 func (c *Conn) untie() {
-	if c.sink != nil {
-		c.sink.source, c.sink = nil, nil
-	}
-	if from := c.source; from != nil {
-		from.sink, c.source = nil, nil
-		from.state |= paused // its input has nowhere to go
-		from.readLater()
-	}
+	c.state |= untied
 	if c.tied == c {
 		c.loop.load.Add(-1)
 		c.loop.group.addConnections(-1)

@@ -26,7 +26,9 @@ func (c *Conn) Dial(addr netip.AddrPort, options SocketOptions, handlers ...Hand
 		return nil, err
 	}
 	dialled.tied, c.tied = c.tied, dialled
-	dialled.state |= c.state & departing
+	if c.has(departing) {
+		c.loop.joinDeparture(c, dialled)
+	}
 	return dialled, nil
 }
 

@@ -32,6 +32,18 @@ func (c *Conn) Forward(sink *Conn) error {
 	return nil
 }
 
+// endForwarding comes before OnClose, so that a handler can give c's source another sink.
+func (c *Conn) endForwarding() {
+	if c.sink != nil {
+		c.sink.source, c.sink = nil, nil
+	}
+	if from := c.source; from != nil {
+		from.sink, c.source = nil, nil
+		from.state |= paused // its input has nowhere to go
+		from.readLater()
+	}
+}
+
 // forward moves one read's worth of bytes, in the cheapest way that the bounds allow.
 func (c *Conn) forward() (n int, err error) {
 	sink, g := c.sink, c.loop.group

@@ -3,6 +3,7 @@ package eventloop
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,9 +15,10 @@ type Group struct {
 	options atomic.Pointer[Options]
 	roster  atomic.Pointer[roster]
 
-	connections atomic.Int64 // on all loops and between them
-	buffered    atomic.Int64 // bytes of memory that hold unsent data
-	pipes       atomic.Int32 // open pipes, in use or not
+	connections atomic.Int64  // on all loops and between them
+	buffered    atomic.Int64  // bytes of memory that hold unsent data
+	pipes       atomic.Int32  // open pipes, in use or not
+	panics      atomic.Uint64 // in the pool and the chooser
 
 	pool     *pool
 	watchdog *watchdog
@@ -72,7 +74,24 @@ func (g *Group) Next() *Loop {
 	if len(workers) == 0 {
 		workers = g.roster.Load().workers
 	}
+	if l := g.choose(workers); slices.Contains(workers, l) {
+		return l
+	}
+	return leastLoaded(workers[0], workers)
+}
+
+// choose keeps a chooser's panic from losing the connection that is being placed.
+func (g *Group) choose(workers []*Loop) *Loop {
+	defer g.contain("chooser")
 	return g.options.Load().Chooser(workers)
+}
+
+// contain is deferred around a callback that belongs to no one loop.
+func (g *Group) contain(what string) {
+	if value := recover(); value != nil {
+		g.panics.Add(1)
+		g.options.Load().Logger.Error("recovered from a panic", "in", what, "error", panicError(value), "stack", string(debug.Stack()))
+	}
 }
 
 // responsiveWorkers allocates only while a worker is stalled.
@@ -123,6 +142,11 @@ func await(ctx context.Context, signal <-chan struct{}) error {
 	case <-signal:
 		return nil
 	case <-ctx.Done():
+	}
+	select {
+	case <-signal: // both had happened
+		return nil
+	default:
 		return fmt.Errorf("eventloop: gave up waiting: %w", context.Cause(ctx))
 	}
 }

@@ -11,7 +11,7 @@ import (
 type Health struct {
 	// Loops lists the bosses and then the workers.
 	Loops []Stats
-	// Totals includes the loops that have ended.
+	// Totals includes the loops that have ended, and panics in the pool and the chooser.
 	Totals Counters
 	// BufferedBytes is the memory that holds, or is reserved for, unsent bytes.
 	BufferedBytes int64
@@ -77,6 +77,7 @@ func (g *Group) Health() Health {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	h := Health{Totals: g.ended, BufferedBytes: g.buffered.Load()}
+	h.Totals.Panics += g.panics.Load()
 	for _, l := range g.live {
 		stats := l.Stats()
 		h.Loops = append(h.Loops, stats)

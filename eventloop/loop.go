@@ -43,7 +43,7 @@ type Loop struct {
 	//
 	//	awake       set by the loop when it wakes, or by the producer that wakes it
 	//	an instant  set by the loop: asleep until then
-	//	never       set by the loop: asleep with no timer
+	//	never       set by the loop: asleep until any producer wakes it
 	//
 	// The loop stores it and then looks at its queues; a producer pushes and then
 	// loads it. So one of them sees the other, and no wake-up is lost.
@@ -65,9 +65,11 @@ type Loop struct {
 	notices      []*Conn // with a close or a change of writability to report
 	departures   []departure
 	readBuffer   []byte
+	spareBacklog *backlog
 	sparePipe    *pipe
 	noPipesUntil instant
-	lastTask     instant
+	ranUserTask  bool    // in this turn
+	lastTask     instant // the end of the last turn that did
 	stopBy       instant // never, until a shutdown begins
 	retiring     bool
 }
@@ -101,6 +103,9 @@ func (l *Loop) turn() error {
 	l.fetchDueTimers()
 	ran := l.runTasks(l.taskBudget(l.now - ioStart))
 	ran += l.runTailTasks()
+	if l.ranUserTask {
+		l.ranUserTask, l.lastTask = false, l.now
+	}
 
 	l.sendOff()
 	l.countWakeup(len(events), stale, resumed+ran)
@@ -145,7 +150,7 @@ func (l *Loop) wake(by instant) {
 		go l.run()
 		return
 	}
-	if l.wakesAt.Load() > by && l.wakesAt.Swap(awake) != awake {
+	if l.wakesAt.Load() > min(by, never-1) && l.wakesAt.Swap(awake) != awake {
 		l.poller.Wake()
 	}
 }

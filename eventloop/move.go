@@ -6,7 +6,7 @@ import (
 )
 
 type departure struct {
-	// ring is as it was when the move was asked for. Some of it may close before the turn ends.
+	// ring has all that were tied since the move was asked for. Some may close before the turn ends.
 	ring []*Conn
 	to   *Loop
 }
@@ -46,6 +46,13 @@ func (c *Conn) MoveTo(to *Loop) {
 	l.departures = append(l.departures, departure{ring, to})
 }
 
+// joinDeparture has a newly tied connection move with c, even if c closes first.
+func (l *Loop) joinDeparture(c, tied *Conn) {
+	d := &l.departures[slices.IndexFunc(l.departures, func(d departure) bool { return slices.Contains(d.ring, c) })]
+	d.ring = append(d.ring, tied)
+	tied.state |= departing
+}
+
 // sendOff carries out the moves. No handler is running, so nothing still uses the connections.
 func (l *Loop) sendOff() {
 	if len(l.departures) == 0 {
@@ -53,7 +60,8 @@ func (l *Loop) sendOff() {
 	}
 	departures := l.departures
 	l.departures = nil
-	l.unfinished = slices.DeleteFunc(l.unfinished, func(c *Conn) bool { return c.has(departing) })
+	// The closed go too, since the handlers of one that moves may still look at them.
+	l.unfinished = slices.DeleteFunc(l.unfinished, func(c *Conn) bool { return c.has(departing | closed) })
 	var stranded [][]*Conn
 	for _, d := range departures {
 		ring := d.leave(l)

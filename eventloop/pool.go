@@ -2,7 +2,6 @@ package eventloop
 
 import (
 	"context"
-	"runtime/debug"
 	"sync"
 )
 
@@ -77,11 +76,7 @@ func (p *pool) serve(work func(context.Context)) {
 }
 
 func (p *pool) run(work func(context.Context)) {
-	defer func() {
-		if value := recover(); value != nil {
-			p.group.options.Load().Logger.Error("recovered from a panic", "in", "pool", "error", panicError(value), "stack", string(debug.Stack()))
-		}
-	}()
+	defer p.group.contain("pool")
 	work(p.ctx)
 }
 

@@ -128,4 +128,7 @@ func (l *Loop) evacuate() {
 	}
 }
 
-func (l *Loop) holdsWork() bool { return l.meters.channels.Load() > 0 || l.timers.Len() > 0 }
+func (l *Loop) holdsWork() bool {
+	// A departure counts against its destination until it is carried out, even if it has closed.
+	return l.meters.channels.Load() > 0 || l.timers.Len() > 0 || len(l.departures) > 0
+}

@@ -119,7 +119,7 @@ func (l *Loop) selectReady() (events []poller.Event, err error) {
 }
 
 func (l *Loop) workWaiting() bool {
-	return l.tasks.Ready() || l.tail.Ready() || len(l.unfinished) > 0
+	return l.tasks.Ready() || l.tail.Ready() || len(l.unfinished) > 0 || len(l.departures) > 0
 }
 
 func (l *Loop) nextDeadline() instant {
@@ -141,6 +141,11 @@ func (l *Loop) sleep(deadline instant) ([]poller.Event, error) {
 	}
 	l.wakesAt.Store(deadline)
 	defer l.wakesAt.Store(awake)
+	if l.tasks.Len() > 0 {
+		// A push that is under way hides the tasks behind it, so it must wake
+		// the loop even if its own task could wait.
+		l.wakesAt.Store(never)
+	}
 	switch {
 	case l.workWaiting():
 		return l.poller.Poll()

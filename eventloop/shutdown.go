@@ -29,6 +29,9 @@ func (g *Group) addConnections(n int64) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.connections.Load() != 0 {
+		return // others have come meanwhile, and a Drain that began since waits for them
+	}
 	for _, empty := range g.drained {
 		close(empty)
 	}
@@ -72,7 +75,7 @@ func (g *Group) Stop() {
 	deadline := after(now(), g.options.Load().ShutdownTimeout)
 	for _, l := range loops {
 		l.force(control(func(l *Loop) {
-			l.stopBy = deadline
+			l.stopBy = min(l.stopBy, deadline)
 			l.release(ErrStopped)
 		}))
 	}
@@ -131,6 +134,7 @@ func (l *Loop) terminate(cause error) {
 	}
 	l.evacuate()
 	l.release(errors.Join(ErrStopped, cause))
+	l.sendOff() // nothing is left to move, but it may still be counted elsewhere
 }
 
 func (l *Loop) closeQueues() {
@@ -152,6 +156,8 @@ func (l *Loop) release(cause error) {
 
 // bury records that l has ended.
 func (g *Group) bury(l *Loop, cause error) {
+	l.now = now()
+	l.endWork()
 	l.closeSparePipe()
 	l.poller.Close()
 	g.mu.Lock()

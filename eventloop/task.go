@@ -31,7 +31,7 @@ type task struct {
 type userTask func()
 
 func (fn userTask) run(l *Loop) {
-	l.lastTask = l.now
+	l.ranUserTask = true
 	fn()
 }
 

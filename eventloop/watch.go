@@ -86,8 +86,11 @@ func (w *Watch) poll(l *Loop, token poller.Token) error {
 	if w.cancelled || !w.intact() {
 		return ErrClosed
 	}
+	if err := l.poller.Add(w.fd, uint32(w.interest), token); err != nil {
+		return err
+	}
 	w.loop, w.token = l, token // under the same lock as the Add, so that Cancel sees both or neither
-	return l.poller.Add(w.fd, uint32(w.interest), token)
+	return nil
 }
 
 func (w *Watch) unpoll(l *Loop) {
@@ -102,9 +105,6 @@ func (w *Watch) arrive(l *Loop) {
 		_, err = l.register(w)
 	}
 	if err != nil {
-		w.mu.Lock()
-		w.loop = nil
-		w.mu.Unlock()
 		w.end(l, err)
 		return
 	}

@@ -40,7 +40,8 @@ func newWatchdog(g *Group) *watchdog { return &watchdog{group: g} }
 
 func (l *Loop) stalled() bool {
 	step := l.meters.stalledStep.Load()
-	return step != 0 && step == l.meters.steps.Load()
+	// A loop that was held up after its last step goes to sleep without taking another.
+	return step != 0 && l.meters.busy.Load()&working != 0 && step == l.meters.steps.Load()
 }
 
 func (w *watchdog) alert() {

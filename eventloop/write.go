@@ -109,6 +109,9 @@ func (c *Conn) flush() {
 			c.finishOutput()
 		}
 		c.callWaiters(b, b.sent, nil)
+		if c.backlog != b {
+			c.loop.spareBacklog = b
+		}
 	}
 	if from := c.source; from != nil && from.has(waiting) && !from.has(listedUnfinished) && !c.has(unwritable) {
 		from.guarded((*Conn).read)

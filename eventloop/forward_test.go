@@ -1,0 +1,159 @@
+package eventloop
+
+import (
+	"net"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// relayed returns the two far ends of a new relayed connection.
+func (r *rig) relayed(tune ...func(*Conn)) (client, server *net.TCPConn) {
+	target, next := plainServer(r.t)
+	return connect(r.t, r.listen(smallBuffers, relayTo(target, smallBuffers, tune...))), next()
+}
+
+func TestForwardCarriesBothDirectionsWhole(t *testing.T) {
+	for _, way := range []struct {
+		name    string
+		bound   int64
+		tune    func(*Conn)
+		splices bool
+	}{
+		{"splicing", 0, func(*Conn) {}, true},
+		{"copying small reads", 0, func(c *Conn) { c.SetReadLimit(5000) }, false},
+		{"copying in small segments", 0, func(c *Conn) { c.SetWriteLimit(4000) }, false},
+		{"unbuffered", 1, func(*Conn) {}, false},
+	} {
+		t.Run(way.name, func(t *testing.T) {
+			bothWaits(t, func(t *testing.T, hold time.Duration) {
+				r := newRig(t, Options{Hold: hold, MaxBufferedBytes: way.bound})
+				client, server := r.relayed(way.tune)
+				up, down := noise(1, 4<<20), noise(2, 4<<20)
+				pour(client, up)
+				pour(server, down)
+				ok(t, expect(server, up))
+				ok(t, expect(client, down))
+				ok(t, r.Drain(patient(t)))
+				equal(t, "used a pipe", r.pipes.Load() > 0, way.splices)
+			})
+		})
+	}
+}
+
+func TestForwardReportsEveryByteInPlaceOfReads(t *testing.T) {
+	r := newRig(t, Options{})
+	forwarded, reads := 0, 0
+	peer, _ := r.accept(&hooks{
+		open:    func(c Context) { c.Forward(c.Conn) },
+		read:    func(Context, []byte) { reads++ },
+		forward: func(_ Context, n int) { forwarded += n },
+	})
+	data := noise(1, 1<<20)
+	pour(peer, data)
+	ok(t, expect(peer, data))
+	r.on(func() {})
+	equal(t, "bytes reported", forwarded, len(data))
+	equal(t, "reads", reads, 0)
+}
+
+func TestStalledReadersStayWithinMaxBufferedBytes(t *testing.T) {
+	const bound = 400 << 10
+	r := newRig(t, Options{MaxBufferedBytes: bound})
+	data := noise(1, 1<<20)
+	var servers []*net.TCPConn
+	for range 12 {
+		client, server := r.relayed()
+		pour(client, data)
+		servers = append(servers, server)
+	}
+	eventually(t, "something is buffered", func() bool { return r.Health().BufferedBytes > 0 })
+	r.settle()
+	for _, server := range servers {
+		if held := r.Health().BufferedBytes; held > bound {
+			t.Fatalf("%d bytes are buffered, over the bound of %d", held, bound)
+		}
+		ok(t, expect(server, data))
+	}
+}
+
+func TestBulkIsCopiedWhenNoPipeIsLeft(t *testing.T) {
+	r := newRig(t, Options{})
+	r.pipes.Add(maxPipes)
+	defer r.pipes.Add(-maxPipes)
+	client, server := r.relayed()
+	data := noise(1, 2<<20)
+	pour(client, data)
+	ok(t, expect(server, data))
+	r.on(func() {})
+	equal(t, "pipes", r.pipes.Load(), maxPipes)
+}
+
+func TestForwardDeliversTheLastBytesBeforeAReset(t *testing.T) {
+	r := newRig(t, Options{})
+	client, server := r.relayed()
+	say(t, client, "hello")
+	hear(t, server, "hello")
+	release := r.block(r.loop)
+	say(t, server, "go away")
+	reset(server)
+	release()
+	hear(t, client, "go away")
+	wantReset(t, client)
+}
+
+func TestResetSourceDoesNotWaitForeverOnAStalledSink(t *testing.T) {
+	r := newRig(t, Options{})
+	client, _ := r.relayed()
+	pour(client, noise(1, 8<<20))
+	eventually(t, "the sink is full", func() bool { return r.Health().BufferedBytes > 0 })
+	r.settle()
+	reset(client)
+	ok(t, r.Drain(patient(t)))
+}
+
+func TestForwardPassesOnAnUrgentByte(t *testing.T) {
+	r := newRig(t, Options{})
+	client, server := r.relayed()
+	must(server.SyscallConn()).Control(func(fd uintptr) { Socket(fd).SetOption(unix.SOL_SOCKET, unix.SO_OOBINLINE, 1) })
+	say(t, client, "before")
+	must(client.SyscallConn()).Control(func(fd uintptr) { unix.Send(int(fd), []byte("!"), unix.MSG_OOB) })
+	say(t, client, "after")
+	hear(t, server, "before!after")
+}
+
+func TestSourceCanBeGivenAnotherSinkWhenTheFirstCloses(t *testing.T) {
+	r := newRig(t, Options{})
+	target, next := plainServer(t)
+	client, _ := r.accept(&hooks{open: func(c Context) {
+		first := must(c.Dial(target, SocketOptions{}, &hooks{close: func(Context, error) {
+			if second, err := c.Dial(target, SocketOptions{}); err == nil && c.Forward(second) == nil {
+				c.ResumeReads()
+			}
+		}}))
+		c.Forward(first)
+	}})
+	next().Close()
+	second := next()
+	say(t, client, "again")
+	hear(t, second, "again")
+}
+
+func TestForwardRefusesWhatItCannotDo(t *testing.T) {
+	r := newRig(t, Options{})
+	_, a := r.accept()
+	_, b := r.accept()
+	var untied, twice, closed error
+	r.with(a, func(c *Conn) {
+		untied = c.Forward(b.conn)
+		c.Forward(c)
+		twice = c.Forward(c)
+		c.Close()
+		closed = c.Forward(c)
+	})
+	if untied == nil || twice == nil {
+		t.Errorf("to a stranger: %v; twice: %v; want two errors", untied, twice)
+	}
+	wantError(t, "after Close", closed, ErrClosed)
+}
