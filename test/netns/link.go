@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -67,10 +68,12 @@ func (n *Namespace) AddAddress(device string, address netip.Prefix) {
 		return
 	}
 	n.IP(fmt.Sprintf("address add %s dev %s nodad", address, device))
-	// Even so, its local route is added in the background.
+	// Even so, it joins the group on which neighbours ask for it in the background.
+	group := netip.MustParseAddr("ff02::1:ff00:0").As16()
+	copy(group[13:], address.Addr().AsSlice()[13:])
 	Eventually(n.t, func() error {
-		if n.IP("-6 route show table local "+address.Addr().String()) == "" {
-			return fmt.Errorf("%s has no local route", address)
+		if !slices.Contains(strings.Fields(n.IP("-6 maddress show dev "+device)), netip.AddrFrom16(group).String()) {
+			return fmt.Errorf("%s does not answer its neighbours", address)
 		}
 		return nil
 	})

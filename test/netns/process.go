@@ -27,7 +27,7 @@ func (n *Namespace) Start(cmd *exec.Cmd) *Process {
 	if err != nil {
 		n.t.Fatal(err)
 	}
-	defer log.Close() //nolint:errcheck // Only the child writes to it.
+	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = new(syscall.SysProcAttr)

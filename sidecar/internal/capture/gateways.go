@@ -17,7 +17,7 @@ func Gateways() ([]netip.Addr, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listing routes: %w", err)
 	}
-	defer conn.Close() //nolint:errcheck // It was only read.
+	defer conn.Close()
 	routes, err := dump(conn, unix.RTM_GETROUTE)
 	if err != nil {
 		return nil, fmt.Errorf("listing routes: %w", err)

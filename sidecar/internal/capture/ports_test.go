@@ -39,7 +39,6 @@ func TestOneClientPortReachesManyDestinations(t *testing.T) {
 	})
 }
 
-// A SYN that meets another destination's TIME_WAIT is sent again, which the kernel counts.
 func TestTimeWaitOfOneDestinationStallsNoOther(t *testing.T) {
 	each(t, directions, func(r *rig) {
 		r.from.Sysctl("ipv4/tcp_timestamps", "0")
@@ -52,8 +51,10 @@ func TestTimeWaitOfOneDestinationStallsNoOther(t *testing.T) {
 				r.finish(c.server, c.back)
 				r.finish(c.front, c.client)
 			}
+			// While conntrack remembers a flow, NAT steers around its TIME_WAIT.
+			r.pod.Run("conntrack", "--flush")
 		}
-		// A RST from the client is its answer to the ACK of a TIME_WAIT socket.
+		// TIME_WAIT answers a SYN with an ACK, and the client answers that with a RST.
 		if out := r.from.Run("nstat", "-as", "TcpOutRsts"); strings.Contains(out, "TcpOutRsts") {
 			r.Errorf("handshakes were disturbed: %s", out)
 		}

@@ -55,7 +55,7 @@ func installRoutes() (network, error) {
 	if err != nil {
 		return network{}, err
 	}
-	defer conn.Close() //nolint:errcheck // Every request has been answered.
+	defer conn.Close()
 	links, err := net.Interfaces()
 	if err != nil {
 		return network{}, err

@@ -59,7 +59,7 @@ func shareablePorts() portRange {
 	if err != nil {
 		return portRange{}
 	}
-	defer unix.Close(fd) //nolint:errcheck // It was never connected.
+	defer unix.Close(fd)
 	sysctl, err := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range")
 	if err != nil || setOption(fd, unix.SOL_IP, unix.IP_LOCAL_PORT_RANGE, 0) != nil {
 		return portRange{}

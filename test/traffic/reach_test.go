@@ -1,0 +1,171 @@
+package traffic
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"os/exec"
+	"syscall"
+	"testing"
+
+	"github.com/loopcar/loopcar/sidecar/config"
+	"github.com/loopcar/loopcar/sidecar/health"
+	"github.com/loopcar/loopcar/test/netns"
+	"github.com/loopcar/loopcar/test/prereq"
+)
+
+func TestBothEndsSeeEachOthersAddress(t *testing.T) {
+	each(t, light, captured, func(b *bed) {
+		b.start()
+		client, server := b.connect(b.listen(appPort))
+		if got, want := netns.AddrPort(server.RemoteAddr()), netns.AddrPort(client.LocalAddr()); got != want {
+			b.Errorf("the server sees its client as %v, want %v", got, want)
+		}
+		if got, want := netns.AddrPort(server.LocalAddr()), netns.AddrPort(client.RemoteAddr()); got != want {
+			b.Errorf("the server sees itself as %v, want %v", got, want)
+		}
+		b.awaitConnections(1, 0)
+	})
+}
+
+func TestOnlyWhatWasReachableIsReachable(t *testing.T) {
+	each(t, light, []path{direct, inbound, route}, func(b *bed) {
+		b.start()
+		const onLoopback, onPod, onBoth, closed = appPort, appPort + 1, appPort + 2, appPort + 3
+		serve(b.pod.Listen(netip.AddrPortFrom(b.Loopback, onLoopback)), echo)
+		serve(b.pod.Listen(netip.AddrPortFrom(b.Pod, onPod)), echo)
+		serve(b.pod.Listen(netip.AddrPortFrom(b.Wildcard, onBoth)), echo)
+		b.echoing(onPod)
+		b.echoing(onBoth)
+		for _, port := range []uint16{onLoopback, closed} {
+			if b.path == route {
+				b.turnedAway(b.peer, b.address(port))
+			} else if _, err := b.peer.Dial(b.address(port)); ending(err) != "refused" {
+				b.Errorf("port %d: %v, want it refused", port, err)
+			}
+		}
+	})
+}
+
+func TestADeadTargetResetsTheApp(t *testing.T) {
+	each(t, light, []path{outbound}, func(b *bed) {
+		b.config.Connections.ConnectTimeout = shortTimeout / 3
+		b.start()
+		b.turnedAway(b.pod, b.address(appPort))
+		b.impair("")
+		b.turnedAway(b.pod, b.address(appPort))
+		b.awaitPort(appPort, "one refusal and one timeout", func(p health.Port) bool {
+			return p.ConnectErrors[health.ConnectRefused] == 1 && p.ConnectErrors[health.ConnectTimeout] == 1 && p.Closed[health.ClosedConnectFailed] == 2
+		})
+	})
+}
+
+func TestDiallingTheSidecarItselfIsClosedOnce(t *testing.T) {
+	each(t, light, []path{outbound}, func(b *bed) {
+		b.start()
+		for _, port := range []uint16{config.InboundPort, config.OutboundPort} {
+			b.turnedAway(b.peer, netip.AddrPortFrom(b.Pod, port))
+			b.turnedAway(b.pod, netip.AddrPortFrom(b.Pod, port))
+			b.turnedAway(b.pod, netip.AddrPortFrom(b.Loopback, port))
+		}
+		b.awaitRefused(health.RefusedLoop, 6)
+		if c := b.health().Connections; c.Accepted != 0 {
+			b.Errorf("connections %+v, want none accepted", c)
+		}
+	})
+}
+
+func TestRoutesThatLeadBackAreClosedOnce(t *testing.T) {
+	each(t, light, shielded, func(b *bed) {
+		to := func(listen uint16, host string, target uint16) config.Route {
+			return config.Route{Name: fmt.Sprint("r", listen), Listen: config.Endpoint{Port: listen}, Target: config.Endpoint{Host: host, Port: target}}
+		}
+		b.config.Traffic.Routes = []config.Route{
+			to(7000, "", 7000), to(7001, b.Loopback.String(), 7001), to(7002, b.Pod.String(), 7002), to(7003, "", 7004), to(7004, "", 7003),
+		}
+		b.start()
+		for i := range uint16(4) {
+			b.turnedAway(b.peer, netip.AddrPortFrom(b.Pod, 7000+i))
+			b.awaitRefused(health.RefusedLoop, uint64(i+1))
+		}
+		b.awaitConnections(0, 0)
+		if c := b.health().Connections; c.Accepted > 8 {
+			b.Errorf("connections %+v: four clients went round and round", c)
+		}
+	})
+}
+
+func TestExclusionsChangeLive(t *testing.T) {
+	each(t, light, captured, func(b *bed) {
+		b.start()
+		serve(b.listen(appPort), echo)
+		before := b.echoing(appPort)
+		b.config.Traffic.Inbound.ExcludePorts = []uint16{appPort}
+		b.config.Traffic.Outbound.ExcludeCIDRs = []netip.Prefix{netip.PrefixFrom(b.Peer, b.Peer.BitLen())}
+		b.edit()
+		excluded := b.echoing(appPort)
+		b.config.Traffic.Inbound.ExcludePorts, b.config.Traffic.Outbound.ExcludeCIDRs = nil, nil
+		b.edit()
+		b.echoing(appPort)
+		b.check(errors.Join(ping(before), ping(excluded)))
+		b.awaitPort(appPort, "2 opened", func(p health.Port) bool { return p.Opened == 2 })
+	})
+}
+
+func TestARouteIsNotCapturedAgain(t *testing.T) {
+	each(t, light, []path{outbound}, func(b *bed) {
+		b.config.Traffic.Routes = []config.Route{{Name: "out", Listen: config.Endpoint{Port: 7000}, Target: config.Endpoint{Host: b.Peer.String(), Port: appPort}}}
+		b.start()
+		serve(b.listen(appPort), echo)
+		b.check(ping(b.keep(b.peer.Dial(netip.AddrPortFrom(b.Pod, 7000)))))
+		b.awaitConnections(1, 0)
+	})
+}
+
+func TestIPv6Disabled(t *testing.T) {
+	t.Parallel()
+	for _, p := range proxied {
+		t.Run(string(p), func(t *testing.T) {
+			b := one(t, light, p)
+			b.pod.Sysctl("ipv6/conf/all/disable_ipv6", "1")
+			b.start()
+			serve(b.listen(appPort), echo)
+			b.echoing(appPort)
+			b.awaitHealth("one connection and no problem", func(r health.Report) bool { return r.Connections.Active == 1 && len(r.Problems) == 0 })
+		})
+	}
+}
+
+func TestDualStack(t *testing.T) {
+	t.Parallel()
+	for _, p := range proxied {
+		t.Run(string(p), func(t *testing.T) {
+			b := one(t, light, p)
+			v6 := netns.IPv6
+			b.pod.AddAddress("eth0", netip.PrefixFrom(v6.Pod, 64))
+			b.peer.AddAddress("eth0", netip.PrefixFrom(v6.Peer, 64))
+			b.start()
+			serve(b.to.Listen(netip.AddrPortFrom(v6.Wildcard, appPort)), echo)
+			b.echoing(appPort)
+			if b.serverIP = v6.Pod; p == outbound {
+				b.serverIP = v6.Peer
+			}
+			b.echoing(appPort)
+			b.awaitConnections(2, 0)
+		})
+	}
+}
+
+func TestAnAppWithTheSidecarsUserIsCaptured(t *testing.T) {
+	each(t, light, []path{outbound}, func(b *bed) {
+		b.start()
+		go func(l net.Listener) { _ = http.Serve(l, http.NotFoundHandler()) }(b.listen(appPort))
+		cmd := exec.Command(prereq.Program(b, "curl"), "-q", "--silent", "--noproxy", "*", "http://"+b.address(appPort).String())
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: sidecarUser}
+		_, err := b.pod.Output(cmd)
+		b.check(err)
+		b.relayedAll(1)
+	})
+}
