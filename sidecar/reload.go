@@ -1,0 +1,93 @@
+package sidecar
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/loopcar/loopcar/sidecar/config"
+	"github.com/loopcar/loopcar/sidecar/health"
+)
+
+// start puts the first configuration in force.
+func (s *sidecar) start(ctx context.Context) error {
+	// This one listens on nothing and captures nothing. It is what a failure falls back to.
+	if err := s.apply(ctx, config.Default()); err != nil {
+		return err
+	}
+	data, err := config.ReadFile(s.options.ConfigFile)
+	if err == nil {
+		err = s.adopt(ctx, data)
+	}
+	if err != nil && (s.options.PodUID == "" || config.FailurePolicyOf(data) == config.Block) {
+		return fmt.Errorf("%s: %w", s.options.ConfigFile, err)
+	}
+	s.reportReload(err)
+	return nil
+}
+
+func (s *sidecar) reload(ctx context.Context) {
+	data, err := config.ReadFile(s.options.ConfigFile)
+	if err == nil {
+		err = s.adopt(ctx, data)
+	}
+	s.reportReload(err)
+}
+
+func (s *sidecar) reportReload(err error) {
+	if err == nil {
+		s.setProblem(health.ConfigRejected, "")
+		return
+	}
+	consequence := "The last good one stays in force"
+	if s.mode == "" {
+		consequence = "Traffic is not captured"
+	}
+	s.setProblem(health.ConfigRejected, fmt.Sprintf("The configuration was rejected: %v. %s until it is corrected.", err, consequence))
+}
+
+// retry tries again what may have failed for a passing cause, such as a taken port.
+func (s *sidecar) retry(ctx context.Context) {
+	if s.hasProblem(health.ConfigRejected) {
+		s.reload(ctx)
+	}
+	if s.hasProblem(health.CaptureUnavailable) {
+		_ = s.apply(ctx, s.Config()) // it keeps the problem up to date
+	}
+	for _, route := range s.currentRoutes() {
+		if route.Name == nil {
+			continue
+		}
+		if _, err := route.Name.Last(); err != nil {
+			route.Name.Refresh()
+		}
+	}
+	if s.relay.Windows.Scarce() {
+		s.review(ctx)
+	}
+}
+
+// adopt puts a file's content in force, or changes nothing.
+func (s *sidecar) adopt(ctx context.Context, data []byte) error {
+	cfg, unknown, err := config.Parse(data)
+	if err != nil {
+		return err
+	}
+	var restart string
+	if s.mode != "" && (s.mode == config.Transparent) != (cfg.Traffic.Mode == config.Transparent) {
+		restart = fmt.Sprintf("traffic.mode is now %s, but stays %s until the sidecar is restarted.", cfg.Traffic.Mode, s.mode)
+		cfg.Traffic.Mode = s.mode
+	}
+	if err := s.apply(ctx, cfg); err != nil {
+		return err
+	}
+	s.mode = cfg.Traffic.Mode
+	s.setProblem(health.RestartRequired, restart)
+	var ignored string
+	if len(unknown) > 0 {
+		ignored = fmt.Sprintf("Unknown fields are ignored: %s. Check their spelling, or restart the pod for a newer sidecar.", strings.Join(unknown, ", "))
+	}
+	s.setProblem(health.UnknownConfigField, ignored)
+	s.log.Info("configuration in force", "revision", cfg.Revision, "mode", cfg.Traffic.Mode, "workers", s.sizing.workers(cfg))
+	return nil
+}
