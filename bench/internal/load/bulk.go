@@ -1,0 +1,125 @@
+package load
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// blockSize is the size of iperf3's reads and writes.
+const blockSize = 128 << 10
+
+// byteAt returns what a stream holds at an offset. The period is prime, so a shift by whole pages shows.
+func byteAt(offset int64) byte { return byte(offset % blockSize % 251) }
+
+// stream sends for d, and returns the number of bytes once the backend has confirmed it.
+func stream(addr netip.AddrPort, kind byte, d time.Duration) (int64, error) {
+	fd, err := dial(addr, []byte{kind})
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(fd)
+	if err := errors.Join(block(fd), readFull(fd, make([]byte, 1))); err != nil {
+		return 0, fmt.Errorf("starting the stream: %w", err)
+	}
+	data := make([]byte, blockSize)
+	for i := range data {
+		data[i] = byteAt(int64(i))
+	}
+	var sent int64
+	for began := time.Now(); sent == 0 || time.Since(began) < d; sent += blockSize {
+		if err := writeAll(fd, data); err != nil {
+			return 0, fmt.Errorf("streaming: %w", err)
+		}
+	}
+	if err := errors.Join(unix.Shutdown(fd, unix.SHUT_WR), readFull(fd, data[:8])); err != nil {
+		return 0, fmt.Errorf("ending the stream: %w", err)
+	}
+	if got := int64(binary.BigEndian.Uint64(data)); got != sent {
+		return 0, fmt.Errorf("%d of %d bytes arrived intact", got, sent)
+	}
+	return sent, nil
+}
+
+// sink answers a stream with the number of bytes that came before the first fault.
+// It checks only the ends of each read: checking it all would make it the bottleneck.
+func sink(fd int) {
+	defer unix.Close(fd)
+	if block(fd) != nil {
+		return
+	}
+	data := make([]byte, blockSize)
+	var good int64
+	for intact := true; ; {
+		n, err := read(fd, data)
+		if err != nil || n == 0 {
+			break
+		}
+		if intact = intact && data[0] == byteAt(good) && data[n-1] == byteAt(good+int64(n-1)); intact {
+			good += int64(n)
+		}
+	}
+	_ = writeAll(fd, binary.BigEndian.AppendUint64(nil, uint64(good))) // The client reports a missing answer.
+}
+
+// aside runs f on a thread of its own. The process otherwise keeps one scheduler
+// slot, since with more each of Go's periodic preemptions would wake a thread.
+func aside(idlePriority bool, f func()) (done <-chan struct{}) {
+	finished := make(chan struct{})
+	addSlots(1)
+	go func() {
+		defer close(finished)
+		defer addSlots(-1)
+		if idlePriority {
+			// The thread is handed back: if it ended, so would any proxy that it had started.
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			setPolicy(unix.SCHED_IDLE)
+			defer setPolicy(unix.SCHED_NORMAL)
+		}
+		f()
+	}()
+	return finished
+}
+
+var slotsMutex sync.Mutex
+
+func addSlots(n int) {
+	slotsMutex.Lock()
+	defer slotsMutex.Unlock()
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + n)
+}
+
+func setPolicy(policy uint32) {
+	if err := unix.SchedSetAttr(0, &unix.SchedAttr{Policy: policy}, 0); err != nil {
+		panic(fmt.Errorf("sched_setattr: %w", err))
+	}
+}
+
+func block(fd int) error {
+	limit := unix.NsecToTimeval(int64(patience))
+	return errors.Join(unix.SetNonblock(fd, false),
+		unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &limit),
+		unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &limit))
+}
+
+func readFull(fd int, data []byte) error {
+	for len(data) > 0 {
+		n, err := read(fd, data)
+		if err != nil {
+			return err
+		}
+		if n == 0 {
+			return io.ErrUnexpectedEOF
+		}
+		data = data[n:]
+	}
+	return nil
+}

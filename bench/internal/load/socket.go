@@ -1,0 +1,105 @@
+// Package load is the benchmark's client and backend. They share a core and
+// must outrun a proxy that has one to itself, so both are bare epoll loops.
+package load
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// The backend echoes every message. The first byte says what it does next.
+const (
+	keepOpen    = 'K'
+	thenClose   = 'C'
+	thenSink    = 'S'
+	thenSinkLow = 'L' // at idle priority
+)
+
+const (
+	messageSize = 128
+	// patience is how long a reply may take before the request counts as failed.
+	patience = 5 * time.Second
+)
+
+// transfer reads or writes. Like wait, it bypasses Go's scheduler, whose
+// hand-offs would show in the latencies.
+func transfer(call uintptr, fd int, data []byte) (int, error) {
+	// Go's preemption signals restart a socket's timeout, so they are counted instead.
+	for range patience / (10 * time.Millisecond) {
+		n, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)))
+		switch errno {
+		case 0:
+			return int(n), nil
+		case unix.EINTR:
+		default:
+			return 0, errno
+		}
+	}
+	return 0, unix.ETIMEDOUT
+}
+
+func read(fd int, data []byte) (int, error) { return transfer(unix.SYS_READ, fd, data) }
+
+func writeAll(fd int, data []byte) error {
+	for len(data) > 0 {
+		n, err := transfer(unix.SYS_WRITE, fd, data)
+		if err != nil {
+			return err
+		}
+		data = data[n:]
+	}
+	return nil
+}
+
+// wait returns the events that are ready, or none after a timeout or a signal.
+func wait(epoll int, events []unix.EpollEvent, timeout time.Duration) ([]unix.EpollEvent, error) {
+	limit := unix.NsecToTimespec(int64(max(timeout, 0)))
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT2, uintptr(epoll),
+		uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), uintptr(unsafe.Pointer(&limit)), 0, 0)
+	switch errno {
+	case 0:
+		return events[:n], nil
+	case unix.EINTR:
+		return nil, nil
+	default:
+		return nil, fmt.Errorf("epoll_pwait2: %w", errno)
+	}
+}
+
+func watch(epoll, fd, key int) error {
+	return unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(key)})
+}
+
+func newSocket() (int, error) {
+	return unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+}
+
+func sockaddr(addr netip.AddrPort) unix.Sockaddr {
+	return &unix.SockaddrInet4{Addr: addr.Addr().As4(), Port: int(addr.Port())}
+}
+
+// dial connects and sends the first message.
+func dial(addr netip.AddrPort, message []byte) (int, error) {
+	fd, err := newSocket()
+	if err != nil {
+		return -1, err
+	}
+	if err = unix.Connect(fd, sockaddr(addr)); err == nil || errors.Is(err, unix.EINPROGRESS) {
+		// Within one machine, the handshake is nearly always over by now.
+		err = writeAll(fd, message)
+		for began := time.Now(); errors.Is(err, unix.EAGAIN) && time.Since(began) < patience; {
+			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, 100) // The write reports any fault.
+			err = writeAll(fd, message)
+		}
+	}
+	if err != nil {
+		unix.Close(fd)
+		return -1, fmt.Errorf("connect: %w", err)
+	}
+	return fd, nil
+}
