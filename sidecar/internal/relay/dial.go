@@ -119,13 +119,7 @@ func (s *session) dialFailed(cause error) {
 	if errors.Is(cause, eventloop.ErrAborted) {
 		cause = unix.ETIMEDOUT // by our own alarm
 	}
-	if len(s.setup.untried) == 0 {
-		s.giveUp(cause)
-		return
-	}
-	// The client is still bound to the failed connection until its OnClose has returned.
-	s.enter(resolving)
-	s.conns[client].After(0, func() { s.dialNext(cause) })
+	s.dialNext(cause)
 }
 
 func (s *session) giveUp(cause error) {
