@@ -127,7 +127,7 @@ func TestSIGTERMResetsWhatOutlastsTheDrain(t *testing.T) {
 }
 
 func TestSIGTERMFailsNoNewConnection(t *testing.T) {
-	each(t, heavy, captured, func(b *bed) {
+	each(t, busy, captured, func(b *bed) {
 		b.start()
 		stop := time.AfterFunc(100*time.Millisecond, func() { _ = b.sidecar.Signal(syscall.SIGTERM) })
 		defer stop.Stop()

@@ -1,6 +1,7 @@
 package traffic
 
 import (
+	"errors"
 	"net"
 	"net/netip"
 	"testing"
@@ -104,6 +105,28 @@ func TestConnectionsWaitInOrder(t *testing.T) {
 		b.edit()
 		b.turnedAway(b.peer, b.address(appPort))
 		b.awaitRefused(health.RefusedPendingTimeout, 1)
+	})
+}
+
+func TestAWaitingClientMayFinishOrLeave(t *testing.T) {
+	each(t, light, shielded, func(b *bed) {
+		b.config.Connections.Max = 1
+		b.config.Queues.MaxPendingConnections, b.config.Queues.PendingTimeout = 2, config.Duration(time.Hour)
+		b.start()
+		l := b.listen(appPort)
+		first, _ := b.connect(l)
+		leaving, finishing := b.dial(appPort), b.dial(appPort)
+		b.check(errors.Join(send(finishing, new(stream), kib), finishing.CloseWrite()))
+		b.awaitConnections(1, 2)
+		abort(leaving)
+		b.awaitConnections(1, 1)
+
+		abort(first)
+		server := b.accept(l)
+		if got, err := receive(server, new(stream), endless); got != kib || ending(err) != "end" {
+			b.Errorf("the server got %d bytes, then %v", got, err)
+		}
+		b.check(transfer(server, finishing, kib))
 	})
 }
 

@@ -134,7 +134,7 @@ func TestTwoThousandAtOnce(t *testing.T) {
 }
 
 func TestStreamsSurviveEdits(t *testing.T) {
-	each(t, heavy, proxied, func(b *bed) {
+	each(t, busy, proxied, func(b *bed) {
 		const streams, edits = 500, 50
 		b.start()
 		serve(b.listen(appPort), echo)

@@ -17,7 +17,7 @@ import (
 var workDir string
 
 func TestMain(m *testing.M) {
-	// Many tests only wait, so turns are handed out by weight instead: see light and heavy.
+	// Many tests only wait, so turns are handed out by weight instead: see weight.
 	err := flag.Set("test.parallel", "1000")
 	if err == nil {
 		workDir, err = os.MkdirTemp("", "loopcar-traffic")
@@ -48,7 +48,9 @@ var (
 	// waiting tests use the clock and little else.
 	waiting = make(weight, 1000)
 	light   = make(weight, 4)
-	// heavy tests use a core, or most of the process's descriptors.
+	// busy tests keep traffic going for some time.
+	busy = make(weight, 1)
+	// heavy tests use a core, or half of the process's descriptors.
 	heavy = make(weight, 1)
 )
 

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/netip"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -121,6 +122,35 @@ func TestARouteIsNotCapturedAgain(t *testing.T) {
 		serve(b.listen(appPort), echo)
 		b.check(ping(b.keep(b.peer.Dial(netip.AddrPortFrom(b.Pod, 7000)))))
 		b.awaitConnections(1, 0)
+	})
+}
+
+// The router's ICMP has to find the sidecar's socket, whose address is not the one on the wire.
+func TestPathMTUDiscovery(t *testing.T) {
+	each(t, light, append([]path{direct}, captured...), func(b *bed) {
+		gateway, remote := netip.MustParsePrefix("198.51.100.1/24"), netip.MustParsePrefix("198.51.100.2/24")
+		if b.Pod.Is6() {
+			gateway, remote = netip.MustParsePrefix("2001:db8:1::1/64"), netip.MustParsePrefix("2001:db8:1::2/64")
+		}
+		router, far := b.peer, netns.New(b)
+		netns.Link(router, far, "wan")
+		router.AddAddress("wan", gateway)
+		far.AddAddress("wan", remote)
+		far.IP("route add default via " + gateway.Addr().String())
+		router.Sysctl("ipv4/ip_forward", "1")
+		router.Sysctl("ipv6/conf/all/forwarding", "1")
+		router.IP(fmt.Sprintf("route add %s dev wan mtu lock 1300", remote.Addr()))
+		if b.path == outbound {
+			b.to, b.serverIP = far, remote.Addr()
+		} else {
+			b.from = far
+		}
+		b.start()
+		client, server := b.connect(b.listen(appPort))
+		b.check(errors.Join(transfer(client, server, mib), transfer(server, client, mib)))
+		if route := b.pod.IP("route get " + remote.Addr().String()); !strings.Contains(route, "mtu 1300") {
+			b.Errorf("the pod has not learnt the path's MTU: %s", route)
+		}
 	})
 }
 

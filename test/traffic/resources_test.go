@@ -36,7 +36,7 @@ func TestWorkersFollowTheCPUQuota(t *testing.T) {
 }
 
 func TestThrottlingIsReportedAndIsNotDeath(t *testing.T) {
-	b := one(t, heavy, inbound)
+	b := one(t, busy, inbound)
 	group := b.newCgroup("cpu")
 	group.limitCPU(50)
 	b.startWith(launch{cgroup: group})
@@ -165,6 +165,8 @@ func TestRunningOutOfDescriptors(t *testing.T) {
 		}
 		b.check(ping(open))
 		b.limitDescriptors(1024)
+		// The sidecar may have fitted its connection limit to the low one meanwhile.
+		b.awaitHealth("room for connections", func(r health.Report) bool { return r.Connections.Limit > 100 })
 		b.echoing(appPort)
 	})
 }

@@ -1,6 +1,7 @@
 package traffic
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"strings"
@@ -15,6 +16,7 @@ import (
 // "client" or "server" and one of:
 //
 //	sends N, shuts, closes, aborts  queued behind that end's earlier ones, so the script goes on
+//	urges                           likewise queued: one byte of urgent data, which is no part of the stream
 //	flushes                         waits until those are done and acknowledged
 //	reads N                         reads exactly N bytes
 //	drains                          reads to the end
@@ -72,6 +74,8 @@ func (b *bed) step(e *end, verb string, n int) (seen string) {
 	switch verb {
 	case "sends":
 		e.queue(func() { _ = send(e.conn, &e.sent, n) })
+	case "urges":
+		e.queue(func() { urge(e.conn) })
 	case "shuts":
 		e.queue(func() { _ = e.conn.CloseWrite() })
 	case "closes":
@@ -97,6 +101,12 @@ func (b *bed) step(e *end, verb string, n int) (seen string) {
 		b.Fatalf("no such step: %s", verb)
 	}
 	return ""
+}
+
+func urge(conn *net.TCPConn) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Write(func(fd uintptr) bool { return !errors.Is(unix.Send(int(fd), []byte{'!'}, unix.MSG_OOB), unix.EAGAIN) })
+	}
 }
 
 func (b *bed) flush(e *end) {

@@ -34,7 +34,7 @@ func TestSoak(t *testing.T) {
 	if err != nil {
 		t.Fatalf("LOOPCAR_SOAK: %v", err)
 	}
-	s := &soak{bed: one(t, heavy, outbound)}
+	s := &soak{bed: one(t, busy, outbound)}
 	// Lacking these, ten minutes of churn would use up the clients' ports.
 	s.pod.Sysctl("ipv4/tcp_tw_reuse", "1")
 	s.peer.Sysctl("ipv4/tcp_tw_reuse", "1")
@@ -43,9 +43,10 @@ func TestSoak(t *testing.T) {
 	s.start()
 	rng := random(t, 0)
 
+	edits := 0
 	s.load(length/2, func() {
 		s.retune(rng)
-		if rng.IntN(4) == 0 {
+		if edits++; edits%3 == 1 {
 			s.kills.Add(1)
 			s.kill()
 			time.Sleep(time.Duration(rng.IntN(200)) * time.Millisecond)

@@ -94,14 +94,14 @@ func TestASlowServerIsToldFromASlowNetwork(t *testing.T) {
 
 func TestTelemetryIsBoundedWhateverIsDialled(t *testing.T) {
 	const dialled = 2000
-	b := one(t, heavy, outbound)
+	b := one(t, busy, outbound)
 	b.start()
 	serve(b.listen(appPort), echo)
-	busy := b.echoing(appPort)
+	busiest := b.echoing(appPort)
 	for i := range uint16(dialled) {
 		b.turnedAway(b.pod, netip.AddrPortFrom(b.Peer, 20000+i))
 		if i%10 == 0 {
-			b.check(bounce(busy, new(stream), kib))
+			b.check(bounce(busiest, new(stream), kib))
 		}
 	}
 	netns.Eventually(t, func() error {

@@ -31,6 +31,7 @@ var hasIPv6 = sync.OnceValue(func() bool {
 })
 
 // ListenAddress is where the connections of one direction are diverted to.
+// The listener must take both families, and needs no other option.
 func ListenAddress(d health.Direction) netip.AddrPort {
 	if hasIPv6() {
 		return netip.AddrPortFrom(netip.IPv6Unspecified(), listenPort(d))
@@ -43,16 +44,6 @@ func listenPort(d health.Direction) uint16 {
 		return config.OutboundPort
 	}
 	return config.InboundPort
-}
-
-// PrepareListener sets the options of a socket that is about to be bound to a ListenAddress.
-func PrepareListener(fd int, _ health.Direction) error {
-	if hasIPv6() {
-		if err := setOption(fd, unix.SOL_IPV6, unix.IPV6_V6ONLY, 0); err != nil {
-			return err
-		}
-	}
-	return setOption(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 }
 
 // Flow is a connection as its client dialled it. IPv4 addresses are not mapped.

@@ -74,8 +74,7 @@ func (r *rig) open() {
 	})
 	c := r.capture
 	r.Cleanup(func() { _ = c.Close() })
-	prepare := control(func(fd int) error { return PrepareListener(fd, r.direction) })
-	r.listener = r.pod.ListenWith(net.ListenConfig{Control: prepare}, ListenAddress(r.direction))
+	r.listener = r.pod.Listen(ListenAddress(r.direction))
 }
 
 func (r *rig) tryApply(rules Rules) (degraded []string, err error) {
