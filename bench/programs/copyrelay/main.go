@@ -27,11 +27,11 @@ func main() {
 }
 
 func relay(client net.Conn) {
-	defer client.Close()
 	server, err := net.Dial("tcp", os.Args[2])
 	if err != nil {
 		log.Fatal(err)
 	}
+	defer client.Close()
 	defer server.Close()
 	var upstream sync.WaitGroup
 	upstream.Go(func() { pass(server, client) })
