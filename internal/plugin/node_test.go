@@ -70,7 +70,7 @@ func (n *node) forward(pod string, data, complaints httpstream.Stream, replySent
 	}
 	recorder := httptest.NewRecorder()
 	handler.(http.Handler).ServeHTTP(recorder, request)
-	recorder.Result().Write(data) //nolint:bodyclose // Write closes it.
+	recorder.Result().Write(data)
 }
 
 // pod creates a pod whose sidecar, if it gets one, runs and is healthy.

@@ -111,10 +111,12 @@ func (r *rig) testConnections(t *testing.T) {
 
 	pod := r.pod(t, "live", "odd")
 	for want, h := range map[string]http.HandlerFunc{
-		"No open connections":                  func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "[]") },
-		`answered 503: a loop is \\x1b\[5m`:    func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "a loop is \x1b[5m", 503) },
+		"No open connections": func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "[]") },
+		`answered 503: a loop is \\x1b\[5m`: func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, "a loop is \x1b[5m", http.StatusServiceUnavailable)
+		},
 		"/connections: unexpected EOF":         func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "[{},") },
-		"/connections answered 302":            func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/health", 302) },
+		"/connections answered 302":            func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/health", http.StatusFound) },
 		"the sidecar did not answer within 3s": func(http.ResponseWriter, *http.Request) { <-t.Context().Done() },
 	} {
 		r.answer(pod, h)

@@ -18,6 +18,8 @@ const (
 	mergeTag = "!!merge"
 
 	maxUnknownFields = 20
+	// maxValueLength is above that of any valid value.
+	maxValueLength = 1024
 	// maxSteps is far above the few thousand values of the fullest valid file.
 	// It stops aliases that multiply a small file, or that contain themselves.
 	maxSteps = 20_000
@@ -55,6 +57,8 @@ func (d *decoder) value(field string, n *yaml.Node, into reflect.Value) {
 		d.list(field, n, into)
 	case n.Kind != yaml.ScalarNode:
 		d.fail(field, n, "must be a single value, not "+describe(n))
+	case len(n.Value) > maxValueLength:
+		d.fail(field, n, quote(n.Value)+" is too long")
 	default:
 		if err := setScalar(into, n.Value); err != nil {
 			d.fail(field, n, err.Error())
@@ -73,7 +77,7 @@ func (d *decoder) mapping(field string, n *yaml.Node, into reflect.Value, taken 
 	for i := 0; i < len(n.Content) && d.step(); i += 2 {
 		key, value := resolve(n.Content[i]), n.Content[i+1]
 		if key.Tag == mergeTag {
-			merges = append(merges, itemsOf(resolve(value))...)
+			merges = append(merges, resolve(value))
 			continue
 		}
 		child := join(field, key.Value)
@@ -87,8 +91,11 @@ func (d *decoder) mapping(field string, n *yaml.Node, into reflect.Value, taken 
 			d.member(child, key.Value, value, into)
 		}
 	}
-	for _, m := range merges {
-		if d.step() {
+	for _, merge := range merges {
+		for _, m := range itemsOf(merge) {
+			if !d.step() {
+				return
+			}
 			d.mapping(field, resolve(m), into, taken)
 		}
 	}
@@ -133,6 +140,7 @@ func (d *decoder) list(field string, n *yaml.Node, into reflect.Value) {
 
 // setScalar goes by the field's type and not by YAML's, so that quoting changes nothing.
 func setScalar(into reflect.Value, text string) (err error) {
+	whole := strings.TrimSuffix(text, ".0") // as programs that have only floats write it
 	switch p := into.Addr().Interface().(type) {
 	case *netip.Prefix:
 		if *p, err = netip.ParsePrefix(text); err != nil {
@@ -142,13 +150,13 @@ func setScalar(into reflect.Value, text string) (err error) {
 	case encoding.TextUnmarshaler:
 		return p.UnmarshalText([]byte(text))
 	case *uint16:
-		port, err := strconv.ParseUint(text, 10, 16)
+		port, err := strconv.ParseUint(whole, 10, 16)
 		if err != nil {
 			return fmt.Errorf("%s is not a port from 1 to 65535", quote(text))
 		}
 		*p = uint16(port)
 	case *int:
-		if *p, err = strconv.Atoi(text); errors.Is(err, strconv.ErrRange) {
+		if *p, err = strconv.Atoi(whole); errors.Is(err, strconv.ErrRange) {
 			return fmt.Errorf("%s is out of range", quote(text))
 		} else if err != nil {
 			return fmt.Errorf("%s is not a whole number", quote(text))

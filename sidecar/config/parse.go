@@ -40,7 +40,7 @@ func Load(path string) (cfg Config, unknownFields []string, err error) {
 // ReadFile returns a file for Parse. Of a file that is too large, it reads
 // only enough for Parse to say so.
 func ReadFile(path string) ([]byte, error) {
-	f, err := os.Open(path) //nolint:gosec // Reading the file that the user names is the point.
+	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}

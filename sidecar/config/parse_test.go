@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -88,6 +89,7 @@ func TestFirstReleaseFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 		"document marks":   "---\n" + file + "---\n# the end\n",
 		"quoted scalars":   strings.NewReplacer(": 4\n", ": '4'\n", "5432", `"5432"`, "true", `"true"`).Replace(file),
 		"YAML 1.1 truths":  strings.NewReplacer("true", "yes", "false", "Off").Replace(file),
+		"floats":           strings.NewReplacer(": 4\n", ": 4.0\n", "5432", "5432.0").Replace(file),
 		"host bits":        strings.Replace(file, "10.1.0.0/16", "10.1.2.3/16", 1),
 		"JSON":             string(must(yaml.YAMLToJSON([]byte(file)))),
 		"JSON with tabs":   indented,
@@ -198,6 +200,21 @@ func TestErrorsNameTheLineAndTheField(t *testing.T) {
 	} {
 		if _, _, err := config.Parse([]byte(file)); err == nil || err.Error() != want {
 			t.Errorf("%q:\n got %v\nwant %s", file, err, want)
+		}
+	}
+}
+
+func TestAliasesCannotMultiplyTheCostOfAFile(t *testing.T) {
+	for _, file := range []string{
+		"loop: &s {<<: [" + strings.Repeat("*s,", 60_000) + "]}",
+		"a: &a " + strings.Repeat("x", 100_000) + "\ntraffic: {outbound: {excludeCIDRs: [" + strings.Repeat("*a,", 19_000) + "]}}",
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, _, err := config.Parse([]byte(file))
+		runtime.ReadMemStats(&after)
+		if used := after.TotalAlloc - before.TotalAlloc; err == nil || used > 48<<20 {
+			t.Errorf("%.30s: %d MiB were allocated, and the error is %.100v", file, used>>20, err)
 		}
 	}
 }

@@ -3,7 +3,7 @@ package health
 import "net/netip"
 
 // Direction is Inbound for connections towards the app, and Outbound for the app's own.
-// A route that listens on loopback is outbound, since only the app can reach it.
+// A route from loopback to anywhere else is outbound, since only the app can reach it.
 type Direction string
 
 // The directions.

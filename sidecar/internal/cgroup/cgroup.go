@@ -98,7 +98,7 @@ func (g *Group) Read() Usage {
 	g.total.throttledPeriods += worst.throttledPeriods
 	g.total.nanoseconds += worst.nanoseconds
 	u.Periods, u.ThrottledPeriods = g.total.periods, g.total.throttledPeriods
-	u.Throttled = time.Duration(g.total.nanoseconds) //nolint:gosec // That would take 292 years.
+	u.Throttled = time.Duration(g.total.nanoseconds)
 
 	for _, f := range g.memory {
 		// v1 spells "no limit" as the largest number of whole pages.

@@ -14,7 +14,7 @@ func locate(root, controller string) []string {
 	if path == "" {
 		return nil
 	}
-	mounts, _ := os.ReadFile(filepath.Join(root, "proc/self/mountinfo")) //nolint:gosec // The path is ours.
+	mounts, _ := os.ReadFile(filepath.Join(root, "proc/self/mountinfo"))
 	var dirs []string
 	for line := range strings.Lines(string(mounts)) {
 		// ID parent device root mount-point options [tags...] - type source super-options
@@ -41,7 +41,7 @@ func locate(root, controller string) []string {
 
 // membership returns the process's path in the hierarchy that has the controller.
 func membership(root, controller string) (path string, isV1 bool) {
-	groups, _ := os.ReadFile(filepath.Join(root, "proc/self/cgroup")) //nolint:gosec // The path is ours.
+	groups, _ := os.ReadFile(filepath.Join(root, "proc/self/cgroup"))
 	for line := range strings.Lines(string(groups)) {
 		// ID:controllers:path, where v2 lists no controllers
 		switch f := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); {

@@ -99,7 +99,7 @@ func (n *inotify) rewatch() error {
 		now.file, _ = unix.InotifyAddWatch(fd, target, fileEvents)
 		for _, w := range []int{old.file, old.holder, old.namer} {
 			if w > 0 && !slices.Contains([]int{now.file, now.holder, now.namer}, w) {
-				_, _ = unix.InotifyRmWatch(fd, uint32(w)) //nolint:gosec // It is positive.
+				_, _ = unix.InotifyRmWatch(fd, uint32(w))
 			}
 		}
 	})
