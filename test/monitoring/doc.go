@@ -1,0 +1,3 @@
+// Package monitoring tests the chart's PodMonitors, alert rules and dashboard
+// against the real programs and a real Prometheus.
+package monitoring
