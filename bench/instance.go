@@ -57,7 +57,10 @@ func (l *lab) start(s subject) (_ *instance, err error) {
 			return nil, err
 		}
 	}
-	return in, in.hold(s.idle)
+	if s.idle > 0 {
+		return in, in.hold(s.idle)
+	}
+	return in, nil
 }
 
 func (l *lab) startBackend(in *instance, s subject) (pid int, err error) {
@@ -146,13 +149,18 @@ func (in *instance) spawn(namespaces uintptr, args ...string) (pid int, err erro
 	return cmd.Process.Pid, nil
 }
 
+// idleAfter outlasts the sidecar's one look at a connection, 2 s after its last traffic.
+const idleAfter = 3 * time.Second
+
 // hold keeps n connections open, each of which has carried one request.
 func (in *instance) hold(n int) error {
 	client, err := load.Open(in.listen, load.Pattern{Connections: n})
-	if err == nil {
-		in.undo = append(in.undo, client.Close)
+	if err != nil {
+		return err
 	}
-	return err
+	in.undo = append(in.undo, client.Close)
+	time.Sleep(idleAfter)
+	return nil
 }
 
 // checkHeld makes sure that the proxy still has both sockets of n connections.

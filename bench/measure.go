@@ -93,7 +93,6 @@ func measureMemory(in *instance, window time.Duration) (sample, error) {
 	if err := in.hold(crowd); err != nil {
 		return figures, err
 	}
-	time.Sleep(window / 4)
 	spent, err := in.meter(func() error { time.Sleep(window); return nil })
 	crowded, errRSS := residentMiB(in.pid)
 	// A proxy that had dropped the connections would look cheap.
