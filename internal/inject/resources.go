@@ -178,8 +178,11 @@ func (b bounds) fit(a allotment) allotment {
 	}
 	a.limit = min(max(a.limit, b.min), b.max)
 	if b.ratio < math.MaxInt64 {
-		// One more, since the API server compares in floating point.
-		a.request = max(a.request, a.limit*1000/b.ratio+1)
+		a.request = max(a.request, (a.limit*1000+b.ratio-1)/b.ratio)
+		// The API server compares in floating point, where 110 of 100 is above 1.1.
+		if float64(a.limit)/float64(a.request)*1000 > float64(b.ratio) {
+			a.request++
+		}
 	}
 	a.request = min(a.request, a.limit)
 	return a

@@ -1,0 +1,125 @@
+{{- $operator := .Values.operator -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: loopcar-operator
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "loopcar.labels" . | nindent 4 }}
+    app.kubernetes.io/component: operator
+spec:
+  replicas: {{ $operator.replicas }}
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  selector:
+    matchLabels:
+      {{- include "loopcar.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "loopcar.selectorLabels" . | nindent 8 }}
+        # The operator must be able to start while no operator answers the webhook.
+        loopcar.io/inject: disabled
+        {{- with $operator.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with $operator.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: loopcar-operator
+      {{- include "loopcar.placement" $operator | trim | nindent 6 }}
+      topologySpreadConstraints:
+        {{- with $operator.topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "loopcar.selectorLabels" $ | nindent 14 }}
+        {{- end }}
+        {{- end }}
+      containers:
+        - name: operator
+          image: {{ include "loopcar.image" (list $operator.image .Chart) | quote }}
+          imagePullPolicy: {{ $operator.image.pullPolicy }}
+          args:
+            - --namespace=$(POD_NAMESPACE)
+            - --log-level={{ $operator.logLevel }}
+            - --default-pod-security={{ .Values.defaultPodSecurity }}
+            {{- with .Values.sidecar }}
+            - {{ print "--sidecar-image=" (include "loopcar.image" (list .image $.Chart)) | quote }}
+            - --sidecar-pull-policy={{ .image.pullPolicy }}
+            {{- range .imagePullSecrets }}
+            - {{ print "--sidecar-pull-secret=" .name | quote }}
+            {{- end }}
+            - {{ print "--sidecar-resources=" (.resources | default dict | toJson) | squote }}
+            - {{ print "--sidecar-guaranteed-resources=" (.guaranteedResources | default dict | toJson) | squote }}
+            {{- end }}
+            {{- if .Values.webhook.certManager.enabled }}
+            - --certificate-dir=/etc/loopcar/tls
+            {{- else }}
+            - --certificate-validity={{ .Values.webhook.certificateValidity }}
+            {{- end }}
+          env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+          ports:
+            - name: webhook
+              containerPort: 9443
+            - name: metrics
+              containerPort: 8080
+            - name: probes
+              containerPort: 8081
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: probes
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: probes
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            {{- toYaml $operator.resources | nindent 12 }}
+          securityContext:
+            {{- include "loopcar.securityContext" . | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+      {{- if .Values.webhook.certManager.enabled }}
+          volumeMounts:
+            - name: tls
+              mountPath: /etc/loopcar/tls
+              readOnly: true
+      volumes:
+        - name: tls
+          secret:
+            secretName: loopcar-webhook-tls
+      {{- end }}
+{{- if gt (int $operator.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: loopcar-operator
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "loopcar.labels" . | nindent 4 }}
+spec:
+  minAvailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "loopcar.selectorLabels" . | nindent 6 }}
+{{- end }}

@@ -1,0 +1,9 @@
+# The chart's default install without Helm: kubectl apply -k config/default
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - ../crd
+  - ../rbac
+  - ../operator
+  - ../webhook

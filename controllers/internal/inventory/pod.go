@@ -1,0 +1,114 @@
+// Package inventory is what the operator knows of the cluster: each namespace's
+// labels and policies, and a few facts about each pod that asks for the sidecar.
+package inventory
+
+import (
+	"encoding/json"
+	"net/netip"
+	"slices"
+	"time"
+	"unique"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/loopcar/loopcar/internal/inject"
+)
+
+// Pod is the little that is kept of a pod. It never changes once made.
+type Pod struct {
+	metav1.TypeMeta
+	// ObjectMeta has the name, namespace, UID, resource version, creation time and labels.
+	metav1.ObjectMeta
+	// Ineligible is set when the pod could not have the sidecar if it were created again.
+	Ineligible bool
+	// Leaving is set when the pod is being deleted or evicted, or its app has finished.
+	Leaving bool
+	// Sidecar is nil unless the pod has one.
+	Sidecar *Sidecar
+}
+
+// Sidecar is a pod's sidecar as the API server describes it.
+type Sidecar struct {
+	inject.Sidecar
+	// Config is the annotation, which the pods of one policy share, and Revision is its revision.
+	Config   unique.Handle[string]
+	Revision string
+	// Address is the admin endpoint. It is valid only while the container runs.
+	Address      netip.AddrPort
+	RunningSince time.Time
+	Restarts     int32
+	// WaitingReason is why the kubelet has not started the container.
+	WaitingReason string
+	// LastExitCode and LastRun describe the run before the latest restart.
+	LastExitCode int32
+	LastRun      time.Duration
+}
+
+// DeepCopyObject lets informers store a Pod.
+func (p *Pod) DeepCopyObject() runtime.Object { return p }
+
+func trim(full *corev1.Pod) *Pod {
+	pod := &Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: full.Name, Namespace: full.Namespace, UID: full.UID, ResourceVersion: full.ResourceVersion,
+			CreationTimestamp: full.CreationTimestamp, Labels: full.Labels,
+		},
+		Leaving: full.DeletionTimestamp != nil || evicted(full) || appFinished(full),
+	}
+	_, pod.Ineligible = inject.Obstacle(full)
+	// The webhook injects no host-network pod, and the operator must not be made to dial a node.
+	if installed, found := inject.Installed(full); found && !full.Spec.HostNetwork {
+		pod.Sidecar = sidecarOf(full, installed)
+	}
+	return pod
+}
+
+func sidecarOf(pod *corev1.Pod, installed inject.Sidecar) *Sidecar {
+	config := pod.Annotations[inject.ConfigAnnotation]
+	s := &Sidecar{Sidecar: installed, Config: unique.Make(config)}
+	var file struct {
+		Revision string `json:"revision"`
+	}
+	if json.Unmarshal([]byte(config), &file) == nil {
+		s.Revision = file.Revision
+	}
+	for _, status := range pod.Status.InitContainerStatuses {
+		if status.Name != inject.ContainerName {
+			continue
+		}
+		s.Restarts = status.RestartCount
+		if last := status.LastTerminationState.Terminated; last != nil {
+			s.LastExitCode, s.LastRun = last.ExitCode, last.FinishedAt.Sub(last.StartedAt.Time)
+		}
+		if waiting := status.State.Waiting; waiting != nil {
+			s.WaitingReason = waiting.Reason
+		}
+		if running := status.State.Running; running != nil {
+			s.RunningSince = running.StartedAt.Time
+			if ip, err := netip.ParseAddr(pod.Status.PodIP); err == nil {
+				s.Address = netip.AddrPortFrom(ip, uint16(installed.AdminPort)) //nolint:gosec // The API server has checked the port.
+			}
+		}
+	}
+	return s
+}
+
+// evicted reports whether the kubelet is stopping the pod, which sets no deletion time.
+func evicted(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue
+	})
+}
+
+// appFinished reports whether only sidecars are left, which the kubelet is about to stop.
+func appFinished(pod *corev1.Pod) bool {
+	if pod.Spec.RestartPolicy == corev1.RestartPolicyAlways || len(pod.Status.ContainerStatuses) == 0 {
+		return false
+	}
+	return !slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
+		ended := c.State.Terminated
+		return ended == nil || ended.ExitCode != 0 && pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
+	})
+}

@@ -1,0 +1,206 @@
+// Package poll collects the health of every running sidecar. Whoever owns a pod
+// controls its answer, so the answer is untrusted: each pod has its own timer
+// and connection, and a poll is bounded in time and size.
+package poll
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/loopcar/loopcar/controllers/internal/inventory"
+)
+
+// A silent sidecar shows within maxInterval + timeout + retryDelay + timeout.
+const (
+	// The interval grows with the number of pods, by spacing for each.
+	minInterval = 5 * time.Second
+	maxInterval = 8 * time.Second
+	spacing     = 2 * time.Millisecond
+	// tick gathers the polls of many pods into one wake-up.
+	tick = 100 * time.Millisecond
+	// eagerDelay, doubling, paces the polls of a sidecar that has a new configuration to take up.
+	eagerDelay = 250 * time.Millisecond
+	retryDelay = time.Second
+	// patience is how long polls must fail before that is the verdict. A new pod
+	// gets longer, since network rules for it may still be on their way.
+	patience      = 2500 * time.Millisecond
+	firstPatience = 7 * time.Second
+)
+
+var polls = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
+	Name: "loopcar_operator_polls_total",
+	Help: "Polls of sidecars' health, by result.",
+}, []string{"result"})
+
+// Observation is what is known of a sidecar: a recent report, the reason why
+// there is none, or neither while the first answer is awaited.
+type Observation struct {
+	Report *Report
+	Err    error
+}
+
+// Invalid reports whether something answers that is not the pod's sidecar.
+func (o Observation) Invalid() bool {
+	_, invalid := errors.AsType[invalidError](o.Err)
+	return invalid
+}
+
+// Collector polls the sidecars in an inventory.
+type Collector struct {
+	pods *inventory.Pods
+
+	mu       sync.Mutex
+	targets  map[types.UID]*target // nil once stopped
+	onChange func(namespace string)
+}
+
+// target is one run of one sidecar container. Collector.mu guards all but link,
+// which belongs to the poll in flight.
+type target struct {
+	pod         *inventory.Pod
+	observation Observation
+	// failingSince is when the first of the failed polls in a row began.
+	failingSince time.Time
+	// eager is the next delay while the sidecar reports an old revision.
+	eager time.Duration
+	timer *time.Timer
+	link  link
+}
+
+// NewCollector returns a collector that is idle until Start.
+func NewCollector(pods *inventory.Pods) *Collector {
+	return &Collector{pods: pods, targets: map[types.UID]*target{}, onChange: func(string) {}}
+}
+
+// Start polls until ctx ends.
+func (c *Collector) Start(ctx context.Context) error {
+	c.pods.Subscribe(c.track)
+	<-ctx.Done()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, t := range c.targets {
+		c.drop(t)
+	}
+	c.targets = nil
+	return nil
+}
+
+// OnChange sets the function that is told when more than a sidecar's numbers have changed. It must not block.
+func (c *Collector) OnChange(f func(namespace string)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.onChange = f
+}
+
+// Observe returns what is known of a pod's sidecar.
+func (c *Collector) Observe(pod *inventory.Pod) Observation {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if t := c.targets[pod.UID]; t != nil && sameRun(t.pod, pod) {
+		return t.observation
+	}
+	return Observation{}
+}
+
+func sameRun(a, b *inventory.Pod) bool {
+	return a.Sidecar.Address == b.Sidecar.Address && a.Sidecar.Restarts == b.Sidecar.Restarts
+}
+
+func (c *Collector) track(pod *inventory.Pod, gone bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if pod.Sidecar == nil || c.targets == nil {
+		return
+	}
+	t := c.targets[pod.UID]
+	if t != nil && (gone || !sameRun(t.pod, pod)) {
+		c.drop(t)
+		t = nil
+	}
+	switch {
+	case t != nil:
+		if t.pod.Sidecar.Config != pod.Sidecar.Config {
+			t.eager = eagerDelay
+			if t.timer.Stop() {
+				t.timer.Reset(eagerDelay)
+			}
+		}
+		t.pod = pod
+	case !gone && pod.Sidecar.Address.IsValid():
+		t = &target{pod: pod, eager: eagerDelay, link: link{address: pod.Sidecar.Address, podUID: string(pod.UID)}}
+		c.targets[pod.UID] = t
+		// The spread keeps a new leader from dialling every pod at once.
+		spread := min(time.Duration(len(c.targets))*spacing, minInterval)
+		t.timer = time.AfterFunc(rand.N(spread), func() { c.poll(t) }) //nolint:gosec // Jitter.
+	}
+}
+
+func (c *Collector) drop(t *target) {
+	delete(c.targets, t.pod.UID)
+	if t.timer.Stop() {
+		t.link.close() // Otherwise the poll in flight does.
+	}
+}
+
+func (c *Collector) poll(t *target) {
+	began := time.Now()
+	report, err := t.link.fetch()
+	polls.WithLabelValues(result(Observation{report, err})).Inc()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.targets[t.pod.UID] != t {
+		t.link.close()
+		return
+	}
+	before := t.observation
+	delay := t.record(began, report, err, min(max(time.Duration(len(c.targets))*spacing, minInterval), maxInterval))
+	t.timer.Reset(time.Until(time.Now().Add(delay).Truncate(tick)))
+	if !sameState(before.Report, t.observation.Report) || result(before) != result(t.observation) {
+		c.onChange(t.pod.Namespace)
+	}
+}
+
+// record takes in the outcome of a poll, and returns the delay before the next.
+func (t *target) record(began time.Time, report *Report, err error, interval time.Duration) time.Duration {
+	if err == nil {
+		t.observation, t.failingSince = Observation{Report: report}, time.Time{}
+		if report.Revision == t.pod.Sidecar.Revision {
+			return interval
+		}
+		delay := t.eager
+		t.eager = min(2*t.eager, interval)
+		return delay
+	}
+	if t.failingSince.IsZero() {
+		t.failingSince = began
+	}
+	wait := patience
+	if t.observation.Report == nil {
+		wait = firstPatience
+	}
+	if t.observation.Err == nil && time.Since(t.failingSince) < wait {
+		return retryDelay
+	}
+	t.observation = Observation{Err: err}
+	return interval
+}
+
+func result(o Observation) string {
+	switch {
+	case o.Err == nil:
+		return "ok"
+	case o.Invalid():
+		return "invalid"
+	default:
+		return "unreachable"
+	}
+}

@@ -1,0 +1,114 @@
+package poll
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/loopcar/loopcar/sidecar/health"
+)
+
+const (
+	// timeout covers a whole poll, from dialling to the last byte.
+	timeout = 2 * time.Second
+	// maxAnswerBytes covers headers and body. A sidecar with every loop it can have sends about a third of it.
+	maxAnswerBytes = 128 << 10
+	// maxAnswerObjects keeps a body of empty loops from decoding to a hundred times its size.
+	maxAnswerObjects = 1024
+)
+
+// invalidError says that something answered, but not as the pod's sidecar would. It holds none of the answer.
+type invalidError string
+
+func (e invalidError) Error() string { return string(e) }
+
+// link is a connection to one sidecar, kept between polls. An http.Client would
+// spend two goroutines and two buffers on each; this also cannot follow a
+// redirect, use a proxy or inflate a body.
+type link struct {
+	address netip.AddrPort
+	podUID  string
+	conn    net.Conn
+}
+
+func (l *link) fetch() (*Report, error) {
+	deadline, reused := time.Now().Add(timeout), l.conn != nil
+	body, err := l.get(deadline)
+	if reused && err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+		body, err = l.get(deadline) // The sidecar may have closed the idle connection.
+	}
+	if err != nil {
+		return nil, err
+	}
+	var report health.Report
+	if bytes.Count(body, []byte("{")) > maxAnswerObjects || json.Unmarshal(body, &report) != nil {
+		return nil, invalidError("the answer is not a health report")
+	}
+	if report.PodUID != l.podUID {
+		l.close()
+		return nil, invalidError("the answer is another pod's")
+	}
+	return summarize(&report), nil
+}
+
+func (l *link) get(deadline time.Time) ([]byte, error) {
+	if l.conn == nil {
+		conn, err := (&net.Dialer{Deadline: deadline, KeepAlive: -1}).Dial("tcp", l.address.String())
+		if err != nil {
+			return nil, err
+		}
+		l.conn = conn
+	}
+	limited := &io.LimitedReader{R: l.conn, N: maxAnswerBytes}
+	body, reusable, err := l.exchange(deadline, bufio.NewReader(limited))
+	if limited.N == 0 {
+		err = invalidError(fmt.Sprintf("the answer is larger than %d KiB", maxAnswerBytes>>10))
+	}
+	if err != nil || !reusable {
+		l.close()
+	}
+	return body, err
+}
+
+func (l *link) exchange(deadline time.Time, reader *bufio.Reader) (body []byte, reusable bool, err error) {
+	if err := l.conn.SetDeadline(deadline); err != nil {
+		return nil, false, err
+	}
+	if _, err := fmt.Fprintf(l.conn, "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: loopcar-operator\r\n\r\n", health.PathHealth, l.address); err != nil {
+		return nil, false, err
+	}
+	response, err := http.ReadResponse(reader, nil) //nolint:bodyclose // It is read to its end, or its connection is closed.
+	if err != nil {
+		return nil, false, classify(err)
+	}
+	if response.StatusCode != http.StatusOK {
+		return nil, false, invalidError(fmt.Sprintf("the answer has HTTP status %d", response.StatusCode))
+	}
+	if body, err = io.ReadAll(response.Body); err != nil {
+		return nil, false, classify(err)
+	}
+	return body, !response.Close && reader.Buffered() == 0, nil
+}
+
+// classify keeps the network's errors, and replaces the parser's, which quote the answer.
+func classify(err error) error {
+	if _, network := errors.AsType[*net.OpError](err); network || errors.Is(err, io.ErrUnexpectedEOF) {
+		return err
+	}
+	return invalidError("the answer is not HTTP")
+}
+
+func (l *link) close() {
+	if l.conn != nil {
+		_ = l.conn.Close()
+		l.conn = nil
+	}
+}
