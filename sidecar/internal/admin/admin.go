@@ -6,33 +6,17 @@ package admin
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
-	"log"
-	"net"
 	"net/http"
-	"net/http/pprof"
 	"net/netip"
-	"strings"
 	"time"
-
-	"github.com/go-logr/logr"
 
 	"github.com/loopcar/loopcar/sidecar/config"
 	"github.com/loopcar/loopcar/sidecar/health"
 )
 
-// The timeouts leave room for a process that is held to a small CPU limit.
-const (
-	readTimeout  = 10 * time.Second
-	writeTimeout = 30 * time.Second
-	// idleTimeout outlasts the usual intervals of Prometheus and of the operator.
-	idleTimeout = 90 * time.Second
-	// listTimeout bounds the wait for a stalled loop to list its connections.
-	listTimeout    = 5 * time.Second
-	maxHeaderBytes = 8 << 10
-)
+// listTimeout bounds the wait for a stalled loop to list its connections.
+const listTimeout = 5 * time.Second
 
 // Source is the sidecar as the endpoint sees it. Its methods are called
 // concurrently, and only Connections may wait for an event loop.
@@ -45,25 +29,6 @@ type Source interface {
 	// Ready and Live return why the probe should fail.
 	Ready() error
 	Live() error
-}
-
-// Serve answers on l until ctx ends, and then closes l and returns nil.
-func Serve(ctx context.Context, l net.Listener, src Source, logger logr.Logger) error {
-	server := &http.Server{
-		Handler:        bodiless(routes(src)),
-		ReadTimeout:    readTimeout,
-		WriteTimeout:   writeTimeout,
-		IdleTimeout:    idleTimeout,
-		MaxHeaderBytes: maxHeaderBytes,
-		ConnState:      new(seats).track,
-		ErrorLog:       log.New(errorLog{logger}, "", 0),
-	}
-	defer func() { _ = server.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.Serve(l); !errors.Is(err, http.ErrServerClosed) {
-		return fmt.Errorf("admin endpoint: %w", err)
-	}
-	return nil
 }
 
 func routes(src Source) http.Handler {
@@ -96,21 +61,18 @@ func routes(src Source) http.Handler {
 		}
 		writeList(w, connections)
 	})
-	local("/debug/pprof/", pprof.Index)
-	local("/debug/pprof/profile", pprof.Profile)
-	local("/debug/pprof/trace", pprof.Trace)
+	local("/debug/pprof/{$}", listProfiles)
+	local("/debug/pprof/profile", cpuProfile)
+	local("/debug/pprof/{name}", namedProfile)
 	return mux
 }
 
 // bodiless refuses a request with a body before any of it is read.
 func bodiless(next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if r.ContentLength != 0 {
-			w.Header().Set("Connection", "close")
-			if r.Method == http.MethodGet || r.Method == http.MethodHead {
-				http.Error(w, "a request may have no body", http.StatusRequestEntityTooLarge)
-				return
-			}
+		if r.ContentLength != 0 && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
+			http.Error(w, "a request may have no body", http.StatusRequestEntityTooLarge)
+			return
 		}
 		next.ServeHTTP(w, r)
 	}
@@ -166,12 +128,4 @@ func orEmpty[T any](items []T) []T {
 		return []T{}
 	}
 	return items
-}
-
-// errorLog gives net/http's complaints one message, and so one rate limit.
-type errorLog struct{ logr.Logger }
-
-func (l errorLog) Write(line []byte) (int, error) {
-	l.Error(errors.New(strings.TrimSpace(string(line))), "The admin endpoint met an error")
-	return len(line), nil
 }

@@ -147,7 +147,7 @@ func TestPeersAreNamedOnLoopbackOnly(t *testing.T) {
 		for path, remote := range map[string]int{
 			"/health": 200, "/ports": 200, "/metrics": 200, "/readyz": 200, "/livez": 200,
 			"/config": 403, "/connections": 403, "/destinations": 403, "/debug/pprof/": 403,
-			"/debug/pprof/heap": 403, "/debug/pprof/profile?seconds=1": 403, "/debug/pprof/trace": 403,
+			"/debug/pprof/heap": 403, "/debug/pprof/profile?seconds=1": 403, "/debug/pprof/goroutine": 403,
 		} {
 			for _, peer := range []string{"10.0.0.9", "fd00::9"} {
 				status, body := ask(t, n.dial(peer), request("GET "+path, "X-Forwarded-For: 127.0.0.1"))

@@ -73,7 +73,7 @@ func (s *session) dial() {
 
 func (s *session) dialOnce(attempt int) (*eventloop.Conn, error) {
 	options := eventloop.SocketOptions{ResetOnExit: true, Control: func(socket eventloop.Socket) error { return s.prepare(socket, attempt) }}
-	return s.conns[client].Dial(s.flow.Server, options, s.handlers[3:]...)
+	return s.conns[client].Dial(s.flow.Server, options, s.handlers[2:]...)
 }
 
 func (s *session) prepare(socket eventloop.Socket, attempt int) error {
@@ -103,6 +103,7 @@ func (s *session) connected() {
 	s.port.Connect.Observe(now - s.active)
 	s.countDestination()
 	preamble, early := s.preamble(), len(s.setup.early)
+	s.inPod = s.setup.route == nil || s.outbound || s.flow.Server.Addr().IsLoopback()
 	s.setup = nil
 	s.phase, s.active, s.checked = relaying, now, now
 	if len(preamble) > 0 {

@@ -44,9 +44,9 @@ type moment = time.Duration
 type session struct {
 	eventloop.Base
 	relay    *Relay
-	conns    [2]*eventloop.Conn // nil when not open
-	handlers [4]eventloop.Handler
-	setup    *setup // nil once relaying
+	conns    [2]*eventloop.Conn   // nil when not open
+	handlers [3]eventloop.Handler // two for the client, and one for the server
+	setup    *setup               // nil once relaying
 	flow     capture.Flow
 	ticket   admission.Ticket
 
@@ -65,9 +65,11 @@ type session struct {
 	ended   [2]bool
 	phase   phase
 	outcome outcome
-	// narrow means that the sockets' buffers are budgeted, and inFlight that the
-	// last check found bytes that a peer had yet to acknowledge.
-	outbound, narrow, inFlight bool
+
+	outbound bool
+	inPod    bool // the side that is not remote is known to be in this pod
+	narrow   bool // the sockets' buffers are budgeted
+	inFlight bool // the last check found bytes that a peer had yet to acknowledge
 }
 
 // setup is what a session needs only until it is relaying.
@@ -102,11 +104,11 @@ func (r *Relay) begin(c *eventloop.Conn, o origin) {
 	if s.narrow {
 		budget.Lock(c)
 	}
-	s.handlers = [...]eventloop.Handler{(*headerReader)(s), (*doorkeeper)(s), (*clientSide)(s), (*serverSide)(s)}
+	s.handlers = [...]eventloop.Handler{(*doorkeeper)(s), (*clientSide)(s), (*serverSide)(s)}
 	if o.route != nil && o.route.Config.ProxyProtocol.Accept {
-		c.SetPipeline(s.handlers[0:3]...)
+		c.SetPipeline((*headerReader)(s), s.handlers[0], s.handlers[1])
 	} else {
-		c.SetPipeline(s.handlers[1:3]...)
+		c.SetPipeline(s.handlers[:2]...)
 	}
 }
 

@@ -13,6 +13,8 @@ const (
 	never = moment(math.MaxInt64)
 	// checkPeriod is how often a connection is sampled while it has traffic. An idle one has no timer at all.
 	checkPeriod = 2 * time.Second
+	// Checks fall on a grid of checkGrain, so that one wake-up of the loop serves many.
+	checkGrain = 250 * time.Millisecond
 	// minPoll is the first wait for a socket to empty, of which the kernel gives no notice.
 	minPoll = 2 * time.Millisecond
 
@@ -79,13 +81,15 @@ func (s *session) nextCheck(now moment) moment {
 	case s.phase >= finishing:
 		return now + min(max((now-s.active)/2, minPoll), checkPeriod)
 	case s.phase == connecting:
-		return s.active + checkPeriod*(1+(now-s.active)/checkPeriod) // saves moving the alarm once it connects
+		return checkAfter(now) // saves moving the alarm once it connects
 	case s.phase == relaying && (s.active >= s.checked || s.inFlight):
-		return s.checked + checkPeriod
+		return checkAfter(s.checked)
 	default:
 		return never
 	}
 }
+
+func checkAfter(last moment) moment { return (last + checkPeriod).Truncate(checkGrain) }
 
 func (s *session) ring() {
 	s.alarm = nil
@@ -122,7 +126,12 @@ func (s *session) ring() {
 func (s *session) check() {
 	now, busy := s.now(), s.active >= s.checked
 	s.checked, s.inFlight = now, false
+	deadline, _ := s.timeout()
 	for _, which := range [...]side{client, server} {
+		// The leg within the pod cannot vanish, so it matters only to a timeout.
+		if which != s.remote() && s.inPod && deadline == never {
+			continue
+		}
 		info, ok := s.info(which)
 		if !ok {
 			continue
