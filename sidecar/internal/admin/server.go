@@ -27,7 +27,7 @@ const (
 )
 
 // A server is a loop around net/http's own request parser and response writer.
-// http.Server would link TLS and HTTP/2, a quarter of the idle sidecar's memory.
+// http.Server would link TLS and HTTP/2, a fifth of the idle sidecar's memory.
 type server struct {
 	handler http.Handler
 	log     logr.Logger
