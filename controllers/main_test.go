@@ -61,12 +61,12 @@ func enabled() map[string]string { return map[string]string{inject.Label: inject
 // scene is one namespace of a cluster, and one policy in it.
 type scene struct {
 	*testcluster.Cluster
-	t         *testing.T
+	t         testing.TB
 	namespace string
 	policy    string
 }
 
-func newScene(t *testing.T, c *testcluster.Cluster, namespaceLabels map[string]string) scene {
+func newScene(t testing.TB, c *testcluster.Cluster, namespaceLabels map[string]string) scene {
 	return scene{c, t, c.Namespace(t, namespaceLabels), "policy"}
 }
 
@@ -78,13 +78,9 @@ func (s scene) named(policy string) scene {
 // apply sets the policy's spec.
 func (s scene) apply(spec string) {
 	s.t.Helper()
-	check(s.t, s.tryApply(spec))
-}
-
-func (s scene) tryApply(spec string, options ...client.PatchOption) error {
 	manifest := fmt.Sprintf("{apiVersion: %s, kind: LoopPolicy, metadata: {name: %s}, spec: %s}", v1alpha1.GroupVersion, s.policy, spec)
 	policy := &v1alpha1.LoopPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: s.policy}}
-	return s.Patch(s.t.Context(), policy, client.RawPatch(types.ApplyPatchType, []byte(manifest)), append(options, client.FieldOwner("test"))...)
+	check(s.t, s.Patch(s.t.Context(), policy, client.RawPatch(types.ApplyPatchType, []byte(manifest)), client.FieldOwner("test")))
 }
 
 // patch merges YAML into an object.
@@ -150,7 +146,7 @@ func (s scene) events() (reasons []string) {
 }
 
 // awaitPolls waits for n more polls of a sidecar.
-func awaitPolls(t *testing.T, sidecar *testcluster.Sidecar, n int) {
+func awaitPolls(t testing.TB, sidecar *testcluster.Sidecar, n int) {
 	t.Helper()
 	want := sidecar.Polls() + n
 	eventually(t, func() error {

@@ -2,9 +2,11 @@ package controllers_test
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
@@ -27,15 +29,20 @@ func TestOperator(t *testing.T) {
 
 	tests := map[string]func(*testing.T){}
 	for name, test := range map[string]func(scene){
-		"PolicyEditsReachPods":          policyEditsReachPods,
-		"HandEditsArePutBack":           handEditsArePutBack,
-		"PodsOlderThanTheLabel":         podsOlderThanTheLabel,
-		"PodsThatComeAndGoRaiseNothing": podsThatComeAndGoRaiseNothing,
-		"TotalsNeverJumpBack":           totalsNeverJumpBack,
-		"SteadyStatusIsRarelyWritten":   steadyStatusIsRarelyWritten,
-		"TransparentUnderPodSecurity":   transparentUnderPodSecurity,
-		"AdmissionPluginsAcceptThePod":  admissionPluginsAcceptThePod,
-		"WebhookScope":                  webhookScope,
+		"PolicyEditsReachPods":                     policyEditsReachPods,
+		"HandEditsArePutBack":                      handEditsArePutBack,
+		"PodsOlderThanTheLabel":                    podsOlderThanTheLabel,
+		"PodsThatComeAndGoRaiseNothing":            podsThatComeAndGoRaiseNothing,
+		"TotalsNeverJumpBack":                      totalsNeverJumpBack,
+		"SteadyStatusIsRarelyWritten":              steadyStatusIsRarelyWritten,
+		"TransparentUnderPodSecurity":              transparentUnderPodSecurity,
+		"AdmissionPluginsAcceptThePod":             admissionPluginsAcceptThePod,
+		"BadPoliciesAreRefusedByField":             badPoliciesAreRefusedByField,
+		"WhatTheAPIServerAcceptsTheSidecarAccepts": whatTheAPIServerAcceptsTheSidecarAccepts,
+		"SamplesAndChartOptionsAreValid":           samplesAndChartOptionsAreValid,
+		"OperatorHasNoSparePermission":             operatorHasNoSparePermission,
+		"SilentPodsDelayNoOther":                   silentPodsDelayNoOther,
+		"WebhookScope":                             webhookScope,
 	} {
 		tests[name] = func(t *testing.T) { test(newScene(t, c, enabled())) }
 	}
@@ -162,31 +169,31 @@ func podsOlderThanTheLabel(s scene) {
 	}
 }
 
-// history returns a function that stops watching the policy and returns each status since.
-func (s scene) history() func() []v1alpha1.LoopPolicyStatus {
+// history returns a function that stops watching the namespace's policies and returns each version since.
+func (s scene) history() func() []v1alpha1.LoopPolicy {
 	watcher, err := s.Watch(s.t.Context(), &v1alpha1.LoopPolicyList{}, client.InNamespace(s.namespace))
 	check(s.t, err)
-	var all []v1alpha1.LoopPolicyStatus
+	var all []v1alpha1.LoopPolicy
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		for event := range watcher.ResultChan() {
 			if policy, ok := event.Object.(*v1alpha1.LoopPolicy); ok {
-				all = append(all, policy.Status)
+				all = append(all, *policy)
 			}
 		}
 	}()
-	return func() []v1alpha1.LoopPolicyStatus {
+	return func() []v1alpha1.LoopPolicy {
 		watcher.Stop()
 		<-done
 		return all
 	}
 }
 
-func (s scene) checkNoAlarm(history []v1alpha1.LoopPolicyStatus) {
+func (s scene) checkNoAlarm(history []v1alpha1.LoopPolicy) {
 	s.t.Helper()
-	for _, status := range history {
-		if verdicts(status) != "True True True" || len(status.Problems) > 0 {
+	for _, policy := range history {
+		if status := policy.Status; verdicts(status) != "True True True" || len(status.Problems) > 0 {
 			s.t.Errorf("an alarm: %+v", status)
 		}
 	}
@@ -292,5 +299,27 @@ func transparentUnderPodSecurity(s scene) {
 		s.await("the conflict, with a healthy pod", func(status v1alpha1.LoopPolicyStatus) bool { return conflict(status) && status.Pods.Healthy == 1 })
 		s.apply("{traffic: {mode: Auto}}")
 		s.awaitReady(1)
+	}
+}
+
+// silentPodsDelayNoOther checks that polls which hang do so side by side, and not in a queue.
+func silentPodsDelayNoOther(s scene) {
+	const silent = 24
+	s.apply("{}")
+	var waiting, most atomic.Int32
+	for i := range silent {
+		s.RunPod(s.t, testcluster.Pod(s.namespace, fmt.Sprint("silent-", i), nil)).Answer(func(w http.ResponseWriter, r *http.Request) {
+			most.Store(max(most.Load(), waiting.Add(1)))
+			testcluster.Silent(w, r)
+			waiting.Add(-1)
+		})
+	}
+	s.RunPod(s.t, testcluster.Pod(s.namespace, "well", nil))
+	s.apply("{threads: {workers: 2}}")
+	status := s.await("one healthy pod among silent ones", func(status v1alpha1.LoopPolicyStatus) bool {
+		return status.Pods.Healthy == 1 && status.Pods.Updated == 1 && strings.Contains(condition(status, "Healthy").Message, fmt.Sprintf("and %d more", silent-1))
+	})
+	if len(status.Problems) != 10 || most.Load() < silent/3 {
+		s.t.Errorf("%d problems, and at most %d polls at one time", len(status.Problems), most.Load())
 	}
 }

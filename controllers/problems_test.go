@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/loopcar/loopcar/api/v1alpha1"
 	"github.com/loopcar/loopcar/controllers/internal/testcluster"
@@ -121,8 +120,7 @@ func (p problemCase) run(s scene, reason string) {
 	}
 
 	// A write for another cause must not raise the Event again.
-	policy := s.get()
-	check(t, s.Patch(t.Context(), policy, client.RawPatch("application/merge-patch+json", []byte(`{"spec":{"priority":1}}`))))
+	s.patch(s.get(), "spec: {priority: 1}")
 	s.await("the new generation", func(v1alpha1.LoopPolicyStatus) bool { return true })
 	end()
 	s.awaitReady(1)

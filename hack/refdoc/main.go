@@ -24,7 +24,7 @@ func main() {
 	if len(os.Args) != 2 {
 		log.Fatal("usage: refdoc CRD.yaml")
 	}
-	data, err := os.ReadFile(os.Args[1]) //nolint:gosec // The file is the argument.
+	data, err := os.ReadFile(os.Args[1])
 	if err != nil {
 		log.Fatal(err)
 	}

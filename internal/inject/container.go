@@ -20,7 +20,7 @@ const (
 	configDir  = "/etc/loopcar"
 	configFile = "config.json"
 	// The ServiceAccount admission plugin mounts the app's token in every container that has nothing here.
-	tokenDir = "/var/run/secrets/kubernetes.io/serviceaccount" //nolint:gosec // A path, not a credential.
+	tokenDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 )
 
 // container returns the sidecar for a pod. It has no readiness probe, which could only

@@ -28,7 +28,7 @@ const (
 	DeploymentName = "loopcar-operator"
 	ServiceName    = "loopcar-webhook"
 	// SecretName holds the webhook's certificate, whether the operator or cert-manager makes it.
-	SecretName = "loopcar-webhook-tls" //nolint:gosec // A name, not a credential.
+	SecretName = "loopcar-webhook-tls"
 	LeaseName  = "loopcar-operator"
 )
 

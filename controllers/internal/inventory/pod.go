@@ -88,7 +88,7 @@ func sidecarOf(pod *corev1.Pod, installed inject.Sidecar) *Sidecar {
 		if running := status.State.Running; running != nil {
 			s.RunningSince = running.StartedAt.Time
 			if ip, err := netip.ParseAddr(pod.Status.PodIP); err == nil {
-				s.Address = netip.AddrPortFrom(ip, uint16(installed.AdminPort)) //nolint:gosec // The API server has checked the port.
+				s.Address = netip.AddrPortFrom(ip, uint16(installed.AdminPort))
 			}
 		}
 	}

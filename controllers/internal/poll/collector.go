@@ -139,7 +139,7 @@ func (c *Collector) track(pod *inventory.Pod, gone bool) {
 		c.targets[pod.UID] = t
 		// The spread keeps a new leader from dialling every pod at once.
 		spread := min(time.Duration(len(c.targets))*spacing, minInterval)
-		t.timer = time.AfterFunc(rand.N(spread), func() { c.poll(t) }) //nolint:gosec // Jitter.
+		t.timer = time.AfterFunc(rand.N(spread), func() { c.poll(t) })
 	}
 }
 

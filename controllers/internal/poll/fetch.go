@@ -19,10 +19,10 @@ import (
 const (
 	// timeout covers a whole poll, from dialling to the last byte.
 	timeout = 2 * time.Second
-	// maxAnswerBytes covers headers and body. A sidecar with every loop it can have sends about a third of it.
+	// maxAnswerBytes covers headers and body. A sidecar with every loop it can have sends about half of it.
 	maxAnswerBytes = 128 << 10
-	// maxAnswerObjects keeps a body of empty loops from decoding to a hundred times its size.
-	maxAnswerObjects = 1024
+	// maxAnswerValues keeps a body of empty loops from decoding to a hundred times its size.
+	maxAnswerValues = 8192
 )
 
 // invalidError says that something answered, but not as the pod's sidecar would. It holds none of the answer.
@@ -49,7 +49,7 @@ func (l *link) fetch() (*Report, error) {
 		return nil, err
 	}
 	var report health.Report
-	if bytes.Count(body, []byte("{")) > maxAnswerObjects || json.Unmarshal(body, &report) != nil {
+	if bytes.Count(body, []byte(",")) > maxAnswerValues || json.Unmarshal(body, &report) != nil {
 		return nil, invalidError("the answer is not a health report")
 	}
 	if report.PodUID != l.podUID {

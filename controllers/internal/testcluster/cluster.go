@@ -31,8 +31,11 @@ import (
 	"github.com/loopcar/loopcar/test/prereq"
 )
 
-// OperatorNamespace is where the chart is installed.
-const OperatorNamespace = "loopcar-system"
+// Where the chart is installed, and who the operator is.
+const (
+	OperatorNamespace = "loopcar-system"
+	OperatorUser      = "system:serviceaccount:" + OperatorNamespace + ":" + install.DeploymentName
+)
 
 // Cluster is an API server with no controllers or kubelet behind it.
 type Cluster struct {
@@ -74,7 +77,7 @@ func Start(t testing.TB) *Cluster {
 	c.InstallChart(t)
 	Eventually(t, func() error { return c.List(t.Context(), &v1alpha1.LoopPolicyList{}) })
 
-	user, err := environment.AddUser(envtest.User{Name: "system:serviceaccount:" + OperatorNamespace + ":" + install.DeploymentName}, nil)
+	user, err := environment.AddUser(envtest.User{Name: OperatorUser}, nil)
 	Check(t, err)
 	c.kubeconfig, err = user.KubeConfig()
 	Check(t, err)
@@ -105,7 +108,7 @@ func (c *Cluster) InstallChart(t testing.TB) {
 
 // Path returns the absolute path of a file of the repository.
 func Path(relative string) string {
-	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}").Output() //nolint:noctx // It ends at once.
+	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}").Output()
 	if err != nil {
 		panic(err)
 	}
@@ -116,7 +119,7 @@ func Path(relative string) string {
 func Render(t testing.TB, args ...string) ([]byte, error) {
 	t.Helper()
 	args = append([]string{"template", "loopcar", Path("charts/loopcar"), "--namespace", OperatorNamespace, "--kube-version", "1.33.0"}, args...)
-	out, err := exec.CommandContext(t.Context(), prereq.Program(t, "helm"), args...).Output() //nolint:gosec // The test's own arguments.
+	out, err := exec.CommandContext(t.Context(), prereq.Program(t, "helm"), args...).Output()
 	if exit, failed := errors.AsType[*exec.ExitError](err); failed {
 		err = errors.New(string(exit.Stderr))
 	}

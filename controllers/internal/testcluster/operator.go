@@ -39,16 +39,16 @@ func (c *Cluster) StartOperator(t testing.TB, program string, args ...string) *O
 	Check(t, c.Get(t.Context(), client.ObjectKey{Namespace: OperatorNamespace, Name: install.DeploymentName}, &deployment))
 	dir := t.TempDir()
 	Check(t, os.WriteFile(filepath.Join(dir, "kubeconfig"), c.kubeconfig, 0o600))
-	logFile, err := os.Create(filepath.Join(dir, "log")) //nolint:gosec // In the test's own directory.
+	logFile, err := os.Create(filepath.Join(dir, "log"))
 	Check(t, err)
 
 	// A loopback address of its own gives each replica ports that nothing else takes.
-	o := &Operator{host: fmt.Sprintf("127.%d.%d.%d", 1+rand.N(250), rand.N(256), 1+rand.N(250))} //nolint:gosec // Not a secret.
+	o := &Operator{host: fmt.Sprintf("127.%d.%d.%d", 1+rand.N(250), rand.N(256), 1+rand.N(250))}
 	o.WebhookAddress = o.host + ":19443"
 	args = append(append(deployment.Spec.Template.Spec.Containers[0].Args,
 		"--namespace="+OperatorNamespace, "--kubeconfig="+filepath.Join(dir, "kubeconfig"), "--shutdown-delay=0s",
 		"--webhook-address="+o.WebhookAddress, "--metrics-address="+o.host+":18080", "--probe-address="+o.host+":18081"), args...)
-	command := exec.Command(program, args...) //nolint:gosec,noctx // The test's own program, which Stop ends.
+	command := exec.Command(program, args...)
 	command.Stdout, command.Stderr = logFile, logFile
 	Check(t, command.Start())
 	o.PID = command.Process.Pid
@@ -101,7 +101,7 @@ func (o *Operator) Metric(t testing.TB, series string) float64 {
 var direct = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
 
 func get(url string) (string, error) {
-	response, err := direct.Get(url) //nolint:noctx // The client has a timeout.
+	response, err := direct.Get(url)
 	if err != nil {
 		return "", err
 	}

@@ -42,7 +42,7 @@ func (s *service) relay(client net.Conn) {
 	if len(endpoints) == 0 {
 		return
 	}
-	server, err := net.Dial("tcp", endpoints[turn%len(endpoints)]) //nolint:noctx // Loopback answers at once.
+	server, err := net.Dial("tcp", endpoints[turn%len(endpoints)])
 	if err != nil {
 		return
 	}

@@ -1,0 +1,123 @@
+package policy_test
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"sigs.k8s.io/yaml"
+
+	"github.com/loopcar/loopcar/api/v1alpha1"
+	"github.com/loopcar/loopcar/internal/policy"
+	"github.com/loopcar/loopcar/sidecar/config"
+)
+
+// setOf makes a set from specs by name.
+func setOf(t *testing.T, specs map[string]string) *policy.Set {
+	t.Helper()
+	var policies []v1alpha1.LoopPolicy
+	for name, spec := range specs {
+		p := v1alpha1.LoopPolicy{}
+		p.Name = name
+		if err := yaml.UnmarshalStrict([]byte(spec), &p.Spec); err != nil {
+			t.Fatal(err)
+		}
+		policies = append(policies, p)
+	}
+	return policy.NewSet(policies)
+}
+
+var web = map[string]string{"app": "web"}
+
+func TestPriorityThenSelectorThenName(t *testing.T) {
+	got := setOf(t, map[string]string{
+		"a-low":     "{priority: -1, selector: {matchLabels: {app: web}}}",
+		"b-all":     "{}",
+		"c-all":     "{selector: {matchLabels: {}}}",
+		"d-web":     "{selector: {matchExpressions: [{key: app, operator: In, values: [web, db]}]}}",
+		"e-high":    "{priority: 1}",
+		"f-another": "{priority: 9, selector: {matchLabels: {app: db}}}",
+	}).For(web).Policies
+	if want := []string{"e-high", "d-web", "b-all", "c-all", "a-low"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestMergeIsFieldByField(t *testing.T) {
+	merged := setOf(t, map[string]string{
+		"team": `{priority: 1, threads: {boss: 0}, queues: {writeBuffer: {high: 2Ki}}, sidecar: {resources: {limits: {cpu: 1}}},
+			traffic: {inbound: {enabled: false}, outbound: {excludePorts: [], excludeCIDRs: [10.0.0.0/8]}}}`,
+		"base": `{threads: {boss: 2, workers: 3}, queues: {writeBuffer: {low: 8Ki, high: 16Ki}}, sidecar: {resources: {limits: {memory: 1Gi}}},
+			traffic: {inbound: {enabled: true, excludePorts: [9090]}, outbound: {excludePorts: [53], excludeCIDRs: ["fd00::/8"]}}}`,
+	}).For(web)
+	if diff := cmp.Diff(map[string]string{
+		"threads.boss": "team", "threads.workers": "base", "queues.writeBuffer": "team",
+		"traffic.inbound.enabled": "team", "traffic.inbound.excludePorts": "base",
+		"traffic.outbound.excludePorts": "team", "traffic.outbound.excludeCIDRs": "team",
+		"sidecar.resources.limits.cpu": "team", "sidecar.resources.limits.memory": "base",
+	}, merged.Sources); diff != "" {
+		t.Error(diff)
+	}
+	file := merged.Config(v1alpha1.ModeExplicit)
+	want := `{"revision":"` + file.Revision + `","threads":{"boss":0,"workers":3},"queues":{"writeBuffer":{"high":"2Ki"}},"traffic":{"mode":"Explicit",` +
+		`"inbound":{"enabled":false,"excludePorts":[9090]},"outbound":{"excludePorts":[],"excludeCIDRs":["10.0.0.0/8"]}}}`
+	if file.JSON != want {
+		t.Errorf("got  %s\nwant %s", file.JSON, want)
+	}
+}
+
+// A changed revision would rewrite every pod's annotation when the operator is upgraded.
+func TestRevisionDependsOnlyOnWhatTheSidecarReads(t *testing.T) {
+	revision := func(name, spec string) string {
+		return setOf(t, map[string]string{name: spec}).For(web).Config(v1alpha1.ModeTransparent).Revision
+	}
+	const want = "4aa356af4a39"
+	if got := revision("a", "{threads: {workers: 2}}"); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	if got := revision("b", "{priority: 5, threads: {workers: 2}, traffic: {mode: Explicit}, sidecar: {resources: {limits: {cpu: 1}}}}"); got != want {
+		t.Errorf("fields that a running sidecar does not read changed the revision to %s", got)
+	}
+	if revision("a", "{threads: {workers: 3}}") == want {
+		t.Error("another setting has the same revision")
+	}
+}
+
+func TestOneBadPolicyStopsNoOther(t *testing.T) {
+	set := setOf(t, map[string]string{
+		"good":     "{threads: {workers: 2}}",
+		"setting":  "{priority: 1, threads: {workers: 3}, loop: {stallThreshold: soon}}",
+		"selector": "{priority: 1, selector: {matchExpressions: [{key: app, operator: Near}]}}",
+	})
+	if merged := set.For(web); !slices.Equal(merged.Policies, []string{"good"}) || set.Invalid("good") != nil {
+		t.Errorf("merged %+v", merged)
+	}
+	for name, field := range map[string]string{"setting": "loop.stallThreshold", "selector": "selector"} {
+		if err := set.Invalid(name); err == nil || !strings.Contains(err.Error(), field) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func fieldsOf(kind reflect.Type, prefix string) (paths []string) {
+	for kind.Kind() == reflect.Pointer || kind.Kind() == reflect.Slice {
+		kind = kind.Elem()
+	}
+	if kind.Kind() != reflect.Struct || !strings.Contains(kind.PkgPath(), "loopcar") {
+		return []string{prefix}
+	}
+	for field := range kind.Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		paths = append(paths, fieldsOf(field.Type, prefix+"."+name)...)
+	}
+	return paths
+}
+
+func TestPolicyAndSidecarHaveTheSameFields(t *testing.T) {
+	policyFields := slices.DeleteFunc(fieldsOf(reflect.TypeFor[v1alpha1.Settings](), ""), func(p string) bool { return strings.HasPrefix(p, ".sidecar.resources.") })
+	if diff := cmp.Diff(fieldsOf(reflect.TypeFor[config.Config](), ""), append([]string{".revision"}, policyFields...)); diff != "" {
+		t.Error(diff)
+	}
+}
