@@ -2,6 +2,7 @@ package eventloop
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -15,8 +16,11 @@ import (
 
 var loopback = netip.MustParseAddrPort("127.0.0.1:0")
 
-// smallBuffers makes writes fall short after kilobytes rather than megabytes.
-var smallBuffers = SocketOptions{Control: func(s Socket) error { return s.SetOption(unix.SOL_SOCKET, unix.SO_SNDBUF, 32<<10) }}
+// smallBuffers makes writes fall short after kilobytes rather than megabytes. The
+// segments are small to match, or each would wait for a delayed acknowledgement.
+var smallBuffers = SocketOptions{Control: func(s Socket) error {
+	return errors.Join(s.SetOption(unix.SOL_SOCKET, unix.SO_SNDBUF, 64<<10), s.SetOption(unix.IPPROTO_TCP, unix.TCP_MAXSEG, 8<<10))
+}}
 
 // hooks is a handler made of functions. Events that have none are passed on.
 type hooks struct {

@@ -1,0 +1,120 @@
+package eventloop
+
+import (
+	"testing"
+	"time"
+)
+
+func TestStuckLoopIsReportedOnceAndGetsNoNewConnections(t *testing.T) {
+	for _, bosses := range []int{0, 1} {
+		r := newRig(t, Options{Bosses: bosses, Workers: 2, StallThreshold: 20 * time.Millisecond})
+		addr := r.listen(SocketOptions{}, echo)
+		stuck, free := r.loop, r.Workers()[1]
+		release := r.block(stuck)
+		eventually(t, "it has long been stalled", func() bool { return stuck.Stats().StalledFor > 100*time.Millisecond })
+		eventually(t, "its stack is logged", func() bool { return r.log.count("(*rig).block.func1(") > 0 })
+		equal(t, "stacks logged", r.log.count("(*rig).block.func1("), 1)
+
+		// A busy machine can stall the other worker too, and then either may be chosen.
+		r.options.StallThreshold = time.Hour
+		r.reconfigure()
+		ok(t, free.Call(patient(t), func() {}))
+		for range 6 {
+			ping(t, connect(t, addr))
+		}
+		equal(t, "loads", [2]int(r.loads()), [2]int{0, 6})
+
+		release()
+		r.on(func() {})
+		equal(t, "stalled afterwards", stuck.Stats().StalledFor, 0)
+		equal(t, "chosen again", r.Next() == stuck || r.Next() == stuck, true)
+	}
+}
+
+func TestIdleLoopIsNeverStalledAndDoesNotWakeToProveIt(t *testing.T) {
+	bothWaits(t, func(t *testing.T, hold time.Duration) {
+		r := newRig(t, Options{Hold: hold, StallThreshold: time.Millisecond})
+		r.accept()
+		r.settle()
+		eventually(t, "the watchdog lapses", func() bool { return !r.watchdog.armed.Load() })
+		before := r.loop.Stats()
+		time.Sleep(50 * time.Millisecond)
+		after := r.loop.Stats()
+		equal(t, "turns", after.Turns, before.Turns)
+		equal(t, "stalled", after.StalledFor, 0)
+		equal(t, "utilization", after.Utilization(before), 0)
+	})
+}
+
+func TestLoopHeldUpAfterItsLastStepIsNotStalledOnceIdle(t *testing.T) {
+	hold := make(chan struct{})
+	r := newRig(t, Options{StallThreshold: time.Millisecond, Strategy: func(waiting bool) Select {
+		if !waiting {
+			<-hold
+		}
+		return BlockWhenIdle(waiting)
+	}})
+	r.on(func() {})
+	eventually(t, "it is stalled", func() bool { return r.loop.Stats().StalledFor > 20*time.Millisecond })
+	close(hold)
+	r.settle()
+	equal(t, "stalled", r.loop.Stats().StalledFor, 0)
+}
+
+func TestHealthNeedsNoHelpFromABusyLoop(t *testing.T) {
+	const wait = 20 * time.Millisecond
+	r := newRig(t, Options{})
+	r.accept()
+	must(r.loop.Schedule(time.Hour, func() {}))
+	r.settle()
+	release := r.block(r.loop)
+	ok(t, r.loop.Execute(func() {}))
+	before := r.Health().Loops[0]
+	time.Sleep(wait)
+	during := r.Health().Loops[0]
+	equal(t, "utilization", during.Utilization(before), 1)
+	equal(t, "channels, tasks and timers", [3]int{during.Channels, during.PendingTasks, during.Timers}, [3]int{1, 1, 1})
+
+	release()
+	r.on(func() {})
+	if lag := r.loop.Stats().Lag.Since(during.Lag); lag.Sum < wait || lag.Quantile(1) < wait {
+		t.Errorf("a task waited %v, but the lag is %+v", wait, lag)
+	}
+}
+
+func TestLagCountsTheWaitBehindASlowHandler(t *testing.T) {
+	const slow = 10 * time.Millisecond
+	r := newRig(t, Options{})
+	served := make(chan struct{}, 2)
+	h := &hooks{read: func(Context, []byte) {
+		time.Sleep(slow)
+		served <- struct{}{}
+	}}
+	first, _ := r.accept(h)
+	second, ch := r.accept(h)
+	release := r.block(r.loop)
+	before := r.loop.Stats().Lag
+	say(t, first, "x")
+	say(t, second, "x")
+	eventually(t, "both have arrived", func() bool { return ch.conn.Socket().Unread() > 0 })
+	release()
+	take(t, "a read", served)
+	take(t, "a read", served)
+	if lag := r.loop.Stats().Lag.Since(before); lag.Sum < slow {
+		t.Errorf("lag is %+v", lag)
+	}
+}
+
+func TestHistogramPutsEachDurationInItsBucket(t *testing.T) {
+	var none Histogram
+	equal(t, "quantile of nothing", none.Quantile(0.99), 0)
+	for i := range bounds {
+		var m lagMeter
+		m.observe(int64(none.Bound(i)))
+		m.observe(int64(none.Bound(i)) + 1)
+		h := m.snapshot()
+		equal(t, "counts on either side of a bound", [2]uint64(h.Counts[i:]), [2]uint64{1, 1})
+		equal(t, "median", h.Quantile(0.5), h.Bound(i))
+		equal(t, "since itself", h.Since(h), none)
+	}
+}

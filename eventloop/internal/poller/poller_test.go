@@ -1,0 +1,81 @@
+package poller
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T) *Poller {
+	p, err := Open()
+	check(t, err)
+	t.Cleanup(p.Close)
+	return p
+}
+
+func eventfd(t *testing.T, count uint) int {
+	fd, err := unix.Eventfd(count, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	check(t, err)
+	t.Cleanup(func() { unix.Close(fd) })
+	return fd
+}
+
+func wantNext(t *testing.T, p *Poller, hold time.Duration, want ...Token) {
+	t.Helper()
+	events, err := p.Wait(hold)
+	for errors.Is(err, unix.EINTR) {
+		events, err = p.Wait(hold)
+	}
+	check(t, err)
+	var got []Token
+	for _, e := range events {
+		got = append(got, e.Token())
+	}
+	if !slices.Equal(got, want) {
+		t.Fatalf("got tokens %x, want %x", got, want)
+	}
+}
+
+func TestWakeAndAlarmEachComeOnceHoweverThePollerWaits(t *testing.T) {
+	p := open(t)
+	for _, hold := range []time.Duration{0, time.Millisecond, time.Second, 0} {
+		p.Wake()
+		wantNext(t, p, hold, Woken)
+		check(t, p.SetAlarm(5*time.Millisecond))
+		wantNext(t, p, hold, Alarm)
+		check(t, p.SetAlarm(-time.Hour))
+		wantNext(t, p, hold, Alarm)
+	}
+}
+
+func TestTokenComesBackWholeUntilReopen(t *testing.T) {
+	const token = 0x89abcdef_fedcba98
+	p := open(t)
+	check(t, p.Add(eventfd(t, 1), unix.EPOLLIN, token))
+	wantNext(t, p, 0, token)
+	check(t, p.Reopen())
+	p.Wake()
+	wantNext(t, p, 0, Woken)
+}
+
+func TestNothingIsWrittenToTheWakeDescriptorsNumberAfterClose(t *testing.T) {
+	p, stranger := open(t), eventfd(t, 0)
+	number := p.wake
+	p.Close()
+	check(t, unix.Dup3(stranger, number, unix.O_CLOEXEC))
+	defer unix.Close(number)
+	p.Wake()
+	if _, err := unix.Read(stranger, make([]byte, 8)); !errors.Is(err, unix.EAGAIN) {
+		t.Errorf("reading the number's new file gave %v, want EAGAIN", err)
+	}
+}

@@ -1,0 +1,116 @@
+package eventloop
+
+import (
+	"bytes"
+	"slices"
+	"testing"
+)
+
+func TestMoveKeepsUnsentBytesAlarmsAndThePause(t *testing.T) {
+	r := newRig(t, Options{Workers: 2})
+	to, h := r.Workers()[1], newRecorder()
+	peer, ch := r.accept(pauser, h)
+	out, in := noise(1, 2<<20), noise(2, 10<<10)
+	pour(peer, in)
+	rungOn := make(chan *Loop, 2)
+	r.with(ch, func(c *Conn) {
+		c.Write(out)
+		c.CloseWrite()
+		c.After(0, func() { rungOn <- c.Loop() })
+		c.MoveTo(to)
+	})
+	equal(t, "the alarm's loop", take(t, "the alarm", rungOn), to)
+	ok(t, expect(peer, out))
+	r.settle()
+	equal(t, "bytes read while paused", h.input.Len(), 0)
+	r.with(ch, (*Conn).ResumeReads)
+	take(t, "the end of input", h.ends)
+	equal(t, "input is whole", bytes.Equal(h.input.Bytes(), in), true)
+	equal(t, "loads", [2]int(r.loads()), [2]int{0, 1})
+	equal(t, "further rings", len(rungOn), 0)
+}
+
+func TestAlarmsLeftInTheOldQueueRingOnceOnTheNewLoop(t *testing.T) {
+	const alarms = 1000 // more than one turn's budget
+	r := newRig(t, Options{Workers: 2, IORatio: 99})
+	to := r.Workers()[1]
+	_, ch := r.accept()
+	rungOn := make(chan *Loop, 2*alarms)
+	r.with(ch, func(c *Conn) {
+		for range alarms {
+			c.After(0, func() {
+				c.MoveTo(to)
+				rungOn <- c.Loop()
+			})
+		}
+	})
+	eventually(t, "all have rung", func() bool { return len(rungOn) >= alarms })
+	r.settle()
+	equal(t, "rings", len(rungOn), alarms)
+}
+
+func TestCallsFromOutsideKeepTheirOrderAcrossMoves(t *testing.T) {
+	const calls = 3000
+	r := newRig(t, Options{Workers: 3, MaxPendingTasks: 2 * calls})
+	workers := r.Workers()
+	_, ch := r.accept()
+	var order []int
+	for i := range calls {
+		ok(t, ch.Execute(func(c *Conn) {
+			order = append(order, i)
+			c.MoveTo(workers[i%3])
+		}))
+	}
+	r.with(ch, func(*Conn) {})
+	if len(order) != calls || !slices.IsSorted(order) {
+		t.Errorf("%d calls ran, sorted: %v", len(order), slices.IsSorted(order))
+	}
+}
+
+func TestConnectionDialledDuringAMoveGoesAlongEvenIfTheFirstCloses(t *testing.T) {
+	r := newRig(t, Options{Workers: 2})
+	target, next := plainServer(t)
+	_, ch := r.accept()
+	r.with(ch, func(c *Conn) {
+		c.MoveTo(r.Workers()[1])
+		must(c.Dial(target, SocketOptions{}, echoer{}))
+		c.Close()
+	})
+	server := next()
+	ping(t, server)
+	equal(t, "loads", [2]int(r.loads()), [2]int{0, 1})
+	r.resize(0, 1)
+	ping(t, server)
+}
+
+func TestMoveThatCannotHappenLeavesTheCountsRight(t *testing.T) {
+	r := newRig(t, Options{Workers: 3})
+	retired := r.Workers()[2]
+	r.resize(0, 2)
+	peer, ch := r.accept(echoer{})
+	for _, to := range []*Loop{retired, newRig(t, Options{}).loop, r.loop} {
+		r.with(ch, func(c *Conn) { c.MoveTo(to) })
+		r.settle()
+		ping(t, peer)
+		equal(t, "loads", [2]int(r.loads()), [2]int{1, 0})
+	}
+	r.with(ch, func(c *Conn) {
+		c.MoveTo(r.Workers()[1])
+		c.Close()
+	})
+	r.settle()
+	equal(t, "loads after a close", [2]int(r.loads()), [2]int{0, 0})
+}
+
+func TestMoveAskedForAsTheTurnEndsNeedsNoOtherEvent(t *testing.T) {
+	r := newRig(t, Options{Workers: 3})
+	workers := r.Workers()
+	r.resize(0, 2)
+	_, ch := r.accept()
+	r.with(ch, func(c *Conn) {
+		// The retired loop sends it back, and the call that waited for it runs then.
+		c.MoveTo(workers[2])
+		r.loop.ExecuteAtTurnEnd(func() { ch.Deliver(func(c *Conn) { c.MoveTo(workers[1]) }) })
+	})
+	eventually(t, "it has moved", func() bool { return workers[1].Stats().Channels == 1 })
+}

@@ -1,0 +1,140 @@
+package eventloop
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// An idle loop has no timeout to rescue it, so a lost wake-up here is a hang.
+func TestNoWakeupIsLostIn100000Rounds(t *testing.T) {
+	bothWaits(t, func(t *testing.T, hold time.Duration) {
+		r := newRig(t, Options{Hold: hold})
+		rounds := 100_000
+		if hold > 0 {
+			rounds /= 10 // each needs a second thread, which is slow on a busy machine
+		}
+		ran, finished := make(chan struct{}, 1), make(chan struct{})
+		go func() {
+			defer close(finished)
+			for range rounds {
+				r.loop.Execute(func() { ran <- struct{}{} })
+				<-ran
+			}
+		}()
+		for before := ^uint64(0); before != r.loop.turns(); {
+			before = r.loop.turns()
+			select {
+			case <-finished:
+				return
+			case <-time.After(patience):
+			}
+		}
+		t.Fatal("the loop sleeps with a task in its queue")
+	})
+}
+
+// A timer that is not due before the loop's next wake-up does not wake it, and
+// its push, while under way, hides the tasks behind it.
+func TestDistantTimersNeverDelayATask(t *testing.T) {
+	r := newRig(t, Options{MaxPendingTasks: 1 << 20})
+	must(r.loop.Schedule(time.Hour, func() {}))
+	for range 5000 {
+		var both sync.WaitGroup
+		both.Go(func() { r.loop.Schedule(2*time.Hour, func() {}) })
+		r.on(func() {})
+		both.Wait()
+	}
+}
+
+func TestOnlyASleeperThatWouldBeLateIsSignalled(t *testing.T) {
+	r := newRig(t, Options{})
+	must(r.loop.Schedule(time.Hour, func() {}))
+	r.settle()
+	turns := r.loop.turns()
+	must(r.loop.Schedule(2*time.Hour, func() {}))
+	time.Sleep(20 * time.Millisecond)
+	equal(t, "turns for a later timer", r.loop.turns(), turns)
+
+	fired := make(chan struct{})
+	must(r.loop.Schedule(time.Millisecond, func() { close(fired) }))
+	take(t, "an earlier timer", fired)
+
+	r.block(r.loop)
+	signals := wakeSignals(t)
+	fill(r.loop)
+	equal(t, "signals to a loop that is awake", wakeSignals(t), signals)
+}
+
+func TestTimerIsNotPutOffBySignalsAndTheyCauseNoRebuild(t *testing.T) {
+	// Only a held wait is in the kernel, where a signal can interrupt it.
+	r := newRig(t, Options{Hold: time.Second, RebuildThreshold: 3})
+	var thread int
+	r.on(func() {
+		runtime.LockOSThread()
+		thread = unix.Gettid()
+	})
+	for range 2 * holdAfter {
+		r.on(func() {})
+	}
+	var waited atomic.Int64
+	start := time.Now()
+	must(r.loop.Schedule(100*time.Millisecond, func() { waited.Store(int64(time.Since(start))) }))
+	// The signals stop only when the timer fires, so a timeout that each restarts never ends.
+	eventually(t, "the timer fires", func() bool {
+		ok(t, unix.Tgkill(unix.Getpid(), thread, unix.SIGURG))
+		return waited.Load() != 0
+	})
+	r.on(runtime.UnlockOSThread)
+	if d := time.Duration(waited.Load()); d < 100*time.Millisecond {
+		t.Errorf("fired after %v", d)
+	}
+	s := r.loop.Stats()
+	equal(t, "empty wake-ups and rebuilds", s.EmptyWakeups+s.Rebuilds, 0)
+}
+
+// A goroutine in a system call holds a thread and, for a time, a scheduler slot.
+func TestIdleLoopsLeaveTheSchedulerToOtherGoroutines(t *testing.T) {
+	bothWaits(t, func(t *testing.T, hold time.Duration) {
+		r := newRig(t, Options{Workers: min(4*runtime.GOMAXPROCS(0), 32), Hold: hold})
+		for _, l := range r.Workers() {
+			for range 2 * holdAfter {
+				ok(t, l.Call(patient(t), func() {}))
+			}
+		}
+		for _, l := range r.Workers() {
+			eventually(t, "the loop is parked", func() bool { return parked(l) })
+		}
+	})
+}
+
+func TestStrategyDecidesHowEachTurnSelects(t *testing.T) {
+	var how atomic.Int64
+	var toldOfWork atomic.Bool
+	r := newRig(t, Options{RebuildThreshold: 3, Strategy: func(waiting bool) Select {
+		toldOfWork.CompareAndSwap(false, waiting)
+		return Select(how.Load())
+	}})
+	var reads atomic.Int64
+	peer, _ := r.accept(&hooks{read: func(Context, []byte) { reads.Add(1) }})
+	equal(t, "told of waiting work", toldOfWork.Load(), true)
+	spin := func(s Select) {
+		how.Store(int64(s))
+		r.on(func() {})
+		from := r.loop.turns()
+		eventually(t, "the loop spins", func() bool { return r.loop.turns() > from+100 })
+	}
+	spin(Skip)
+	say(t, peer, "x")
+	spin(Skip)
+	equal(t, "reads while skipping", reads.Load(), 0)
+	spin(Poll)
+	eventually(t, "polling reads", func() bool { return reads.Load() == 1 })
+	how.Store(int64(Block))
+	r.settle()
+	equal(t, "rebuilds", r.loop.Stats().Rebuilds, 0)
+}
