@@ -100,7 +100,7 @@ func setupLeader(mgr manager.Manager, namespaces *inventory.Namespaces, settings
 	}
 	pods := inventory.NewPods(core)
 	collector := poll.NewCollector(pods)
-	writer, err := podconfig.Setup(mgr, pods, namespaces)
+	writer, err := podconfig.Setup(mgr, pods, namespaces, collector)
 	if err != nil {
 		return err
 	}

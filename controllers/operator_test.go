@@ -30,6 +30,7 @@ func TestOperator(t *testing.T) {
 	tests := map[string]func(*testing.T){}
 	for name, test := range map[string]func(scene){
 		"PolicyEditsReachPods":                     policyEditsReachPods,
+		"MissedUpdateIsSentAgain":                  missedUpdateIsSentAgain,
 		"HandEditsArePutBack":                      handEditsArePutBack,
 		"PodsOlderThanTheLabel":                    podsOlderThanTheLabel,
 		"PodsThatComeAndGoRaiseNothing":            podsThatComeAndGoRaiseNothing,
@@ -118,6 +119,15 @@ func policyEditsReachPods(s scene) {
 	}
 	check(s.t, s.Delete(s.t.Context(), s.get()))
 	s.awaitConfig(web, defaultConfig)
+}
+
+func missedUpdateIsSentAgain(s scene) {
+	s.apply("{}")
+	sidecar := s.RunPod(s.t, testcluster.Pod(s.namespace, "web", nil))
+	s.awaitReady(1)
+	sidecar.Miss(2)
+	s.apply("{threads: {workers: 2}}")
+	s.awaitReady(1)
 }
 
 func handEditsArePutBack(s scene) {

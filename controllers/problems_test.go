@@ -83,10 +83,10 @@ func problemCases() map[string]problemCase {
 		"RestartRequired/mode":      editing("{traffic: {mode: Explicit}}", "traffic.mode"),
 		"RestartRequired/resources": editing("{sidecar: {resources: {limits: {cpu: 1}}}}", "sidecar.resources"),
 		"UpdateDelayed": {"False True False", "kubelet", func(s scene, _ *corev1.Pod, sidecar *testcluster.Sidecar) func() {
-			sidecar.Freeze(true)
+			sidecar.Miss(1000)
 			s.apply("{threads: {workers: 2}}")
 			return func() {
-				sidecar.Freeze(false)
+				sidecar.Miss(0)
 				s.apply("{threads: {workers: 3}}")
 			}
 		}},

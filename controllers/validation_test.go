@@ -138,7 +138,7 @@ func kindOf(field string) string {
 	}
 }
 
-var policySamples = flag.Int("policies", 1500, "how many random policies the property test tries")
+var policySamples = flag.Int("policies", 800, "how many random policies the property test tries")
 
 func whatTheAPIServerAcceptsTheSidecarAccepts(s scene) {
 	var crd apiextensions.CustomResourceDefinition

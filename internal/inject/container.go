@@ -40,9 +40,9 @@ func (s Settings) container(pod *corev1.Pod, mode v1alpha1.Mode, resources corev
 		Ports:           []corev1.ContainerPort{{Name: adminPortName, ContainerPort: config.AdminPort}},
 		Resources:       resources,
 		// The app waits for this probe, so it is as frequent as a probe can be.
-		StartupProbe: &corev1.Probe{ProbeHandler: adminGet(health.PathReady), PeriodSeconds: 1, TimeoutSeconds: 5, FailureThreshold: 60},
+		StartupProbe: adminProbe(health.PathReady, 1, 60),
 		// A sidecar at its CPU limit answers late, and a restart would only make that worse.
-		LivenessProbe:            &corev1.Probe{ProbeHandler: adminGet(health.PathLive), PeriodSeconds: 5, TimeoutSeconds: 5, FailureThreshold: 4},
+		LivenessProbe:            adminProbe(health.PathLive, 5, 4),
 		SecurityContext:          securityContext(mode),
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		VolumeMounts: []corev1.VolumeMount{
@@ -83,8 +83,15 @@ func fieldEnv(name, path string) corev1.EnvVar {
 	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
 }
 
-func adminGet(path string) corev1.ProbeHandler {
-	return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(config.AdminPort)}}
+func adminProbe(path string, periodSeconds, failures int32) *corev1.Probe {
+	return &corev1.Probe{
+		ProbeHandler:     corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(config.AdminPort)}},
+		PeriodSeconds:    periodSeconds,
+		FailureThreshold: failures,
+		TimeoutSeconds:   5,
+		// A wedged sidecar ignores SIGTERM, and would hold up traffic for the pod's whole grace period.
+		TerminationGracePeriodSeconds: new(int64(5)),
+	}
 }
 
 // probePorts returns the ports on which the kubelet probes the app.

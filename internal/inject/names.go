@@ -16,6 +16,8 @@ const (
 	ConfigAnnotation = "loopcar.io/config"
 	// SkippedAnnotation says why a pod that asked for the sidecar was created without it.
 	SkippedAnnotation = "loopcar.io/skipped"
+	// ResyncAnnotation changes only to make the kubelet look at the pod again.
+	ResyncAnnotation = "loopcar.io/resync"
 	// recordAnnotation holds a record, as JSON.
 	recordAnnotation = "loopcar.io/injection"
 )

@@ -24,6 +24,7 @@ import (
 
 	"github.com/loopcar/loopcar/api/v1alpha1"
 	"github.com/loopcar/loopcar/controllers/internal/inventory"
+	"github.com/loopcar/loopcar/controllers/internal/poll"
 	"github.com/loopcar/loopcar/internal/inject"
 )
 
@@ -40,11 +41,16 @@ type Reconciler struct {
 
 	mu       sync.Mutex
 	failures map[types.NamespacedName]error
+	// overdue holds the pods whose sidecar has not been handed the annotation.
+	overdue map[types.NamespacedName]bool
 }
 
 // Setup adds a reconciler to the manager.
-func Setup(mgr manager.Manager, pods *inventory.Pods, namespaces *inventory.Namespaces) (*Reconciler, error) {
-	r := &Reconciler{client: mgr.GetClient(), pods: pods, namespaces: namespaces, failures: map[types.NamespacedName]error{}}
+func Setup(mgr manager.Manager, pods *inventory.Pods, namespaces *inventory.Namespaces, collector *poll.Collector) (*Reconciler, error) {
+	r := &Reconciler{
+		client: mgr.GetClient(), pods: pods, namespaces: namespaces,
+		failures: map[types.NamespacedName]error{}, overdue: map[types.NamespacedName]bool{},
+	}
 	return r, builder.ControllerManagedBy(mgr).
 		Named("podconfig").
 		WithOptions(controller.Options{
@@ -57,6 +63,12 @@ func Setup(mgr manager.Manager, pods *inventory.Pods, namespaces *inventory.Name
 				if pod.Sidecar != nil {
 					queue.Add(reconcile.Request{NamespacedName: client.ObjectKeyFromObject(pod)})
 				}
+			})
+			collector.OnOverdue(func(pod *inventory.Pod) {
+				r.mu.Lock()
+				defer r.mu.Unlock()
+				r.overdue[client.ObjectKeyFromObject(pod)] = true
+				queue.Add(reconcile.Request{NamespacedName: client.ObjectKeyFromObject(pod)})
 			})
 			return nil
 		})).
@@ -74,7 +86,12 @@ func (r *Reconciler) podsBeside(_ context.Context, policy client.Object) []recon
 
 // Reconcile implements reconcile.Reconciler.
 func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	err := r.configure(ctx, r.pods.Get(request.NamespacedName))
+	r.mu.Lock()
+	overdue := r.overdue[request.NamespacedName]
+	delete(r.overdue, request.NamespacedName)
+	r.mu.Unlock()
+
+	err := r.configure(ctx, r.pods.Get(request.NamespacedName), overdue)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err != nil {
@@ -92,7 +109,7 @@ func (r *Reconciler) Failure(pod *inventory.Pod) error {
 	return r.failures[client.ObjectKeyFromObject(pod)]
 }
 
-func (r *Reconciler) configure(ctx context.Context, pod *inventory.Pod) error {
+func (r *Reconciler) configure(ctx context.Context, pod *inventory.Pod, overdue bool) error {
 	if pod == nil || pod.Sidecar == nil {
 		return nil
 	}
@@ -101,14 +118,20 @@ func (r *Reconciler) configure(ctx context.Context, pod *inventory.Pod) error {
 		return err
 	}
 	config := policies.For(pod.Labels).Config(pod.Sidecar.Mode)
-	if pod.Sidecar.Config.Value() == config.JSON && pod.Labels[inject.InjectedLabel] == "true" {
+	if pod.Sidecar.Config.Value() == config.JSON && pod.Labels[inject.InjectedLabel] == "true" && !overdue {
 		return nil
+	}
+	annotations := map[string]string{inject.ConfigAnnotation: config.JSON}
+	if overdue {
+		// The kubelet now and then misses an update to a downward API volume, until
+		// its periodic sync a minute later. Any other change to the pod makes it look again.
+		annotations[inject.ResyncAnnotation] = time.Now().UTC().Format(time.RFC3339Nano)
 	}
 	// A UID cannot change, so the patch fails on a later pod of the same name.
 	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
 		UID:         pod.UID,
 		Labels:      map[string]string{inject.InjectedLabel: "true"},
-		Annotations: map[string]string{inject.ConfigAnnotation: config.JSON},
+		Annotations: annotations,
 	}})
 	if err != nil {
 		return err

@@ -28,7 +28,9 @@ const (
 	tick = 100 * time.Millisecond
 	// eagerDelay, doubling, paces the polls of a sidecar that has a new configuration to take up.
 	eagerDelay = 250 * time.Millisecond
-	retryDelay = time.Second
+	// deliveryTime is twice what a kubelet usually takes to turn an annotation into a file.
+	deliveryTime = 400 * time.Millisecond
+	retryDelay   = time.Second
 	// patience is how long polls must fail before that is the verdict. A new pod
 	// gets longer, since network rules for it may still be on their way.
 	patience      = 2500 * time.Millisecond
@@ -57,9 +59,10 @@ func (o Observation) Invalid() bool {
 type Collector struct {
 	pods *inventory.Pods
 
-	mu       sync.Mutex
-	targets  map[types.UID]*target // nil once stopped
-	onChange func(namespace string)
+	mu        sync.Mutex
+	targets   map[types.UID]*target // nil once stopped
+	onChange  func(namespace string)
+	onOverdue func(*inventory.Pod)
 }
 
 // target is one run of one sidecar container. Collector.mu guards all but link,
@@ -71,13 +74,15 @@ type target struct {
 	failingSince time.Time
 	// eager is the next delay while the sidecar reports an old revision.
 	eager time.Duration
-	timer *time.Timer
-	link  link
+	// configured is when the annotation last changed, and overdue when to say next that it has not arrived.
+	configured, overdue time.Time
+	timer               *time.Timer
+	link                link
 }
 
 // NewCollector returns a collector that is idle until Start.
 func NewCollector(pods *inventory.Pods) *Collector {
-	return &Collector{pods: pods, targets: map[types.UID]*target{}, onChange: func(string) {}}
+	return &Collector{pods: pods, targets: map[types.UID]*target{}, onChange: func(string) {}, onOverdue: func(*inventory.Pod) {}}
 }
 
 // Start polls until ctx ends.
@@ -98,6 +103,14 @@ func (c *Collector) OnChange(f func(namespace string)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.onChange = f
+}
+
+// OnOverdue sets the function that is told, at doubling intervals, of a sidecar
+// that answers but has not seen its pod's annotation. It must not block.
+func (c *Collector) OnOverdue(f func(*inventory.Pod)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.onOverdue = f
 }
 
 // Observe returns what is known of a pod's sidecar.
@@ -128,19 +141,25 @@ func (c *Collector) track(pod *inventory.Pod, gone bool) {
 	switch {
 	case t != nil:
 		if t.pod.Sidecar.Config != pod.Sidecar.Config {
-			t.eager = eagerDelay
+			t.expectConfig()
 			if t.timer.Stop() {
 				t.timer.Reset(eagerDelay)
 			}
 		}
 		t.pod = pod
 	case !gone && pod.Sidecar.Address.IsValid():
-		t = &target{pod: pod, eager: eagerDelay, link: link{address: pod.Sidecar.Address, podUID: string(pod.UID)}}
+		t = &target{pod: pod, link: link{address: pod.Sidecar.Address, podUID: string(pod.UID)}}
+		t.expectConfig()
 		c.targets[pod.UID] = t
 		// The spread keeps a new leader from dialling every pod at once.
 		spread := min(time.Duration(len(c.targets))*spacing, minInterval)
 		t.timer = time.AfterFunc(rand.N(spread), func() { c.poll(t) })
 	}
+}
+
+func (t *target) expectConfig() {
+	t.eager, t.configured = eagerDelay, time.Now()
+	t.overdue = t.configured.Add(deliveryTime)
 }
 
 func (c *Collector) drop(t *target) {
@@ -166,6 +185,10 @@ func (c *Collector) poll(t *target) {
 	t.timer.Reset(time.Until(time.Now().Add(delay).Truncate(tick)))
 	if !sameState(before.Report, t.observation.Report) || result(before) != result(t.observation) {
 		c.onChange(t.pod.Namespace)
+	}
+	if report != nil && report.Revision != t.pod.Sidecar.Revision && !report.Rejected() && began.After(t.overdue) {
+		t.overdue = began.Add(began.Sub(t.configured) - tick)
+		c.onOverdue(t.pod)
 	}
 }
 

@@ -100,6 +100,11 @@ func Printable(text string) string {
 	}, text)
 }
 
+// Rejected reports whether the sidecar has refused its latest configuration.
+func (r *Report) Rejected() bool {
+	return slices.ContainsFunc(r.Problems, func(p health.Problem) bool { return p.Reason == health.ConfigRejected })
+}
+
 // sameState reports whether two reports differ only in their numbers and messages.
 func sameState(a, b *Report) bool {
 	if a == nil || b == nil {

@@ -9,7 +9,6 @@ import (
 	"github.com/loopcar/loopcar/api/v1alpha1"
 	"github.com/loopcar/loopcar/controllers/internal/inventory"
 	"github.com/loopcar/loopcar/controllers/internal/poll"
-	"github.com/loopcar/loopcar/sidecar/health"
 )
 
 const (
@@ -91,9 +90,8 @@ func (e evidence) assess() assessment {
 	for _, p := range e.Report.Problems {
 		add(string(p.Reason), effectOf(p.Reason, e.Report), p.Message)
 	}
-	rejected := slices.ContainsFunc(e.Report.Problems, func(p health.Problem) bool { return p.Reason == health.ConfigRejected })
-	a.updating = e.behind() && !rejected
-	a.updated = !e.behind() && !rejected && len(stale) == 0
+	a.updating = e.behind() && !e.Report.Rejected()
+	a.updated = !e.behind() && !e.Report.Rejected() && len(stale) == 0
 	if a.updating && e.behindFor >= updatePatience {
 		add(v1alpha1.ReasonUpdateDelayed, notApplied, e.delayMessage())
 	}

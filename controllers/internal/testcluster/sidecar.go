@@ -39,7 +39,7 @@ type Sidecar struct {
 	mu      sync.Mutex
 	report  health.Report
 	handler http.HandlerFunc
-	frozen  bool
+	misses  int
 	polls   int
 }
 
@@ -88,11 +88,11 @@ func (s *Sidecar) Answer(handler http.HandlerFunc) {
 // Silent is an answer that never comes.
 func Silent(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
 
-// Freeze stops or resumes the taking up of new configurations.
-func (s *Sidecar) Freeze(frozen bool) {
+// Miss makes the sidecar miss the next n updates of its pod that bring a new configuration.
+func (s *Sidecar) Miss(n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.frozen = frozen
+	s.misses = n
 }
 
 // Polls counts the requests so far.
@@ -107,7 +107,12 @@ func (s *Sidecar) Load(pod client.Object) {
 	cfg, _, err := config.Parse([]byte(pod.GetAnnotations()[inject.ConfigAnnotation]))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.report.PodUID = string(pod.GetUID()); err == nil && !s.frozen {
+	s.report.PodUID = string(pod.GetUID())
+	switch {
+	case err != nil || cfg.Revision == s.report.Revision:
+	case s.misses > 0:
+		s.misses--
+	default:
 		s.report.Revision = cfg.Revision
 	}
 }

@@ -3,7 +3,7 @@ kind: Pod
 metadata:
   annotations:
     loopcar.io/config: '{"revision":"2d30d76ceff6","threads":{"workers":2},"traffic":{"mode":"Explicit"}}'
-    loopcar.io/injection: '{"image":"sidecar:1","resources":"limits.cpu=2000m","digest":"c3a028577741"}'
+    loopcar.io/injection: '{"image":"sidecar:1","resources":"limits.cpu=2000m","digest":"a723f67bffe4"}'
     note: kept
   labels:
     app: web
@@ -53,6 +53,7 @@ spec:
         path: /livez
         port: 15490
       periodSeconds: 5
+      terminationGracePeriodSeconds: 5
       timeoutSeconds: 5
     name: loopcar
     ports:
@@ -83,6 +84,7 @@ spec:
         path: /readyz
         port: 15490
       periodSeconds: 1
+      terminationGracePeriodSeconds: 5
       timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:

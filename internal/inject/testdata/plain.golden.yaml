@@ -3,7 +3,7 @@ kind: Pod
 metadata:
   annotations:
     loopcar.io/config: '{"revision":"6863c8232857","traffic":{"mode":"Transparent"}}'
-    loopcar.io/injection: '{"image":"sidecar:1","digest":"df8be81d90f6"}'
+    loopcar.io/injection: '{"image":"sidecar:1","digest":"39acb3fc9ccc"}'
   labels:
     loopcar.io/injected: "true"
   name: plain
@@ -36,6 +36,7 @@ spec:
         path: /livez
         port: 15490
       periodSeconds: 5
+      terminationGracePeriodSeconds: 5
       timeoutSeconds: 5
     name: loopcar
     ports:
@@ -67,6 +68,7 @@ spec:
         path: /readyz
         port: 15490
       periodSeconds: 1
+      terminationGracePeriodSeconds: 5
       timeoutSeconds: 5
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
