@@ -5,7 +5,6 @@ package e2e
 import (
 	"encoding/json"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/loopcar/loopcar/sidecar/config"
@@ -23,8 +22,7 @@ func testDemo(t *testing.T) {
 	}()
 	t.Log(run(t, "hack/demo/scenario.sh %s", chart))
 
-	pods := ns.pods()
-	for _, p := range pods {
+	for _, p := range ns.pods() {
 		var inForce config.Config
 		answer := run(t, "nsenter --net --target %d curl --silent --fail http://127.0.0.1:%d%s", p.sidecarPID(), config.AdminPort, health.PathConfig)
 		must(t, json.Unmarshal([]byte(answer), &inForce))
@@ -32,23 +30,6 @@ func testDemo(t *testing.T) {
 			t.Errorf("pod %s runs with %s", p.Name, answer)
 		}
 	}
-
-	t.Run("PluginSeesIt", func(t *testing.T) {
-		client, server := pods[0], pods[1]
-		for command, want := range map[string]string{
-			"check":                      "certificate",
-			"top --once":                 server.Name,
-			"top --once " + client.Name:  "server",
-			"connections " + client.Name: client.Status.PodIP,
-			"explain " + server.Name:     "rebuildThreshold",
-		} {
-			said := run(t, "kubectl loopcar %s -n demo", command)
-			t.Logf("$ kubectl loopcar %s\n%s", command, said)
-			if !strings.Contains(strings.ToLower(said), strings.ToLower(want)) {
-				t.Errorf("%s does not mention %s", command, want)
-			}
-		}
-	})
 }
 
 func testImages(t *testing.T) {

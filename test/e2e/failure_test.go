@@ -133,4 +133,3 @@ func testDeadSidecarBlocks(t *testing.T) {
 	}
 	must(t, p.awaitRestart(2).request())
 }
-

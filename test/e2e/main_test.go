@@ -68,6 +68,11 @@ func testPods(t *testing.T) {
 		"SteadyStatusIsRarelyWritten":     testSteadyStatusIsRarelyWritten,
 		"EditedAnnotationIsPutBack":       testEditedAnnotationIsPutBack,
 		"SamplesApply":                    testSamplesApply,
+		"PluginReachesRealSidecars":       testPluginReachesRealSidecars,
+		"StormRecipe":                     testStormRecipe,
+		"DependencyRecipe":                testDependencyRecipe,
+		"RestrictedRecipe":                testRestrictedRecipe,
+		"NeighboursRecipe":                testNeighboursRecipe,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -50,6 +50,9 @@ func newNamespace(t *testing.T, labels ...string) namespace {
 	return ns
 }
 
+// in returns the namespace for use by a subtest.
+func (ns namespace) in(t *testing.T) namespace { return namespace{t, ns.name} }
+
 // describe logs what someone would look up after a failure.
 func (ns namespace) describe() {
 	for _, command := range []string{
@@ -74,7 +77,7 @@ func (ns namespace) apply(manifest string) {
 // setPolicy creates or replaces the namespace's policy, given its spec in YAML.
 func (ns namespace) setPolicy(spec string) {
 	ns.t.Helper()
-	body, err := yaml.YAMLToJSON([]byte(`{apiVersion: loopcar.io/v1alpha1, kind: LoopPolicy, spec: {` + spec + `}}`))
+	body, err := yaml.YAMLToJSON([]byte(`{apiVersion: loopcar.io/v1alpha1, kind: LoopPolicy, metadata: {name: ` + policyName + `}, spec: {` + spec + `}}`))
 	must(ns.t, err)
 	policy := &v1alpha1.LoopPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: ns.name, Name: policyName}}
 	must(ns.t, kube.Patch(ns.t.Context(), policy, client.RawPatch(types.ApplyPatchType, body), client.FieldOwner("e2e")))

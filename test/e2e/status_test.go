@@ -88,7 +88,7 @@ func testOlderPodsAreReported(t *testing.T) {
 	p := ns.startServer("older-than-the-policy")
 
 	ns.setPolicy(`threads: {workers: 2}`)
-	status := ns.awaitProblem(older.Name, v1alpha1.ReasonNotInjected, "estart")
+	status := ns.awaitProblem(older.Name, v1alpha1.ReasonNotInjected, "re-create")
 	expectCondition(t, status, "Applied", "False")
 	if status.Pods.Selected != 2 || status.Pods.Injected != 1 {
 		t.Errorf("the pods are counted as %+v", status.Pods)
