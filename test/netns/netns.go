@@ -13,6 +13,8 @@ import (
 	"os/exec"
 	"runtime"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -60,18 +62,27 @@ func New(t testing.TB) *Namespace {
 // Do runs f on a thread that is inside the namespace. The sockets and processes
 // that f makes stay there; the goroutines that it starts do not.
 func (n *Namespace) Do(f func() error) error {
+	leave, err := n.enter()
+	if err != nil {
+		return err
+	}
+	defer leave()
+	return f()
+}
+
+// enter moves the goroutine into the namespace until it first calls leave.
+func (n *Namespace) enter() (leave func(), err error) {
 	runtime.LockOSThread()
 	if err := unix.Setns(int(n.file.Fd()), unix.CLONE_NEWNET); err != nil {
 		runtime.UnlockOSThread()
-		return fmt.Errorf("entering a network namespace: %w", err)
+		return nil, fmt.Errorf("entering a network namespace: %w", err)
 	}
-	defer func() {
+	return sync.OnceFunc(func() {
 		// A thread that cannot return stays locked, and ends with its goroutine.
 		if unix.Setns(int(n.home.Fd()), unix.CLONE_NEWNET) == nil {
 			runtime.UnlockOSThread()
 		}
-	}()
-	return f()
+	}), nil
 }
 
 // Must is Do for an f that is not expected to fail.
@@ -152,19 +163,34 @@ func (n *Namespace) Dial(to netip.AddrPort) (*net.TCPConn, error) {
 }
 
 // DialWith is Dial with socket options and, unless from is zero, a source.
-func (n *Namespace) DialWith(dialer net.Dialer, from, to netip.AddrPort) (conn *net.TCPConn, err error) {
-	dialer.KeepAlive = -1
+func (n *Namespace) DialWith(dialer net.Dialer, from, to netip.AddrPort) (*net.TCPConn, error) {
+	leave, err := n.enter()
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	// Once the socket exists the thread is let go, or a thousand dials would hold a thousand.
+	control, left := dialer.Control, false
+	dialer.Control = func(network, address string, raw syscall.RawConn) error {
+		// Go tries again after this error, with a socket that would be outside the namespace.
+		if left {
+			return unix.EADDRNOTAVAIL
+		}
+		leave()
+		if left = true; control == nil {
+			return nil
+		}
+		return control(network, address, raw)
+	}
+	dialer.KeepAlive, dialer.Timeout = -1, Patience
 	if from.IsValid() {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(from)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
-	defer cancel()
-	err = n.Do(func() error {
-		c, err := dialer.DialContext(ctx, "tcp", to.String())
-		conn, _ = c.(*net.TCPConn)
-		return err
-	})
-	return conn, err
+	conn, err := dialer.DialContext(context.Background(), "tcp", to.String())
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*net.TCPConn), nil
 }
 
 // AddrPort returns the address of a TCP socket, with IPv4 not mapped.

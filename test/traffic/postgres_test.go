@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
@@ -35,7 +34,6 @@ func postgresProgram(name string) string {
 func (b *bed) startPostgres() (server *netns.Process, client func(program string, args ...string) *exec.Cmd) {
 	b.Helper()
 	dir := b.sharedDir()
-	b.Cleanup(func() { _ = os.RemoveAll(dir) })
 	b.says(b.command(dir, postgresProgram("initdb"), "--no-sync", "--auth", "trust", "--username", "test", "data"), "Success")
 	b.writeFile(filepath.Join(dir, "data/pg_hba.conf"), []byte("host all all all trust\n"))
 	server = b.to.Start(b.command(dir, postgresProgram("postgres"), "-D", "data", "-h", b.serverIP.String(), "-p", strconv.Itoa(appPort),

@@ -102,6 +102,7 @@ func (b *bed) sharedDir() string {
 	b.Helper()
 	dir, err := os.MkdirTemp(workDir, "")
 	b.check(errors.Join(err, os.Chmod(dir, 0o777)))
+	b.Cleanup(func() { _ = os.RemoveAll(dir) })
 	return dir
 }
 
