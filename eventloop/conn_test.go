@@ -6,6 +6,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -157,6 +158,24 @@ func TestReusedDescriptorGetsNothingOfTheOldConnection(t *testing.T) {
 	equal(t, "the old event reached the newcomer", touched, false)
 	ok(t, expect(server, []byte("fresh")))
 	equal(t, "newcomer's input", h.input.Len(), 0)
+}
+
+func TestNowIsWhenTheEventBegan(t *testing.T) {
+	r := newRig(t, Options{})
+	times := make(chan time.Time, 2)
+	peer, _ := r.accept(&hooks{read: func(c Context, _ []byte) {
+		times <- c.Now()
+		time.Sleep(time.Millisecond)
+		times <- c.Now()
+	}})
+	before := time.Now()
+	r.settle()
+	r.on(func() {})
+	say(t, peer, "x")
+	first, second := take(t, "the read", times), take(t, "the read", times)
+	if first.Before(before) || time.Since(first) < 0 || !second.Equal(first) {
+		t.Errorf("got %v and then %v for an event after %v", first, second, before)
+	}
 }
 
 func TestResetOnExitStillLetsCloseEndCleanly(t *testing.T) {

@@ -51,8 +51,8 @@ func (c *Conn) forward() (n int, err error) {
 	if !sink.Writable() || sink.has(connecting) || !direct && c.has(bulk|urgent) {
 		return 0, errWait
 	}
-	if c.has(urgent) {
-		c.forwardUrgent()
+	if c.has(urgent) && !c.forwardUrgent() {
+		return 0, errWait
 	}
 
 	// The most that this read can add to the sink's backlog is reserved beforehand.
@@ -134,11 +134,18 @@ func (c *Conn) forwardUnbuffered(size int) (int, error) {
 }
 
 // forwardUrgent passes on a TCP urgent byte if it is next, since a read would skip it.
-func (c *Conn) forwardUrgent() {
+// It reports false if the byte has to wait for room in the sink.
+func (c *Conn) forwardUrgent() bool {
 	if !c.Socket().atUrgentMark() {
-		return
+		return true
 	}
-	if data, _ := c.receive(1, unix.MSG_OOB); len(data) > 0 {
-		c.sink.send(data, unix.MSG_OOB)
+	data, _ := c.receive(1, unix.MSG_OOB|unix.MSG_PEEK)
+	if len(data) == 0 {
+		return true
 	}
+	if c.sink.send(data, unix.MSG_OOB) == 0 {
+		return false
+	}
+	_, _ = c.receive(1, unix.MSG_OOB)
+	return true
 }

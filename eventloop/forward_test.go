@@ -123,6 +123,28 @@ func TestForwardPassesOnAnUrgentByte(t *testing.T) {
 	hear(t, server, "before!after")
 }
 
+func TestUrgentByteWaitsForAFullSink(t *testing.T) {
+	r := newRig(t, Options{})
+	peer, ch := r.accept(&hooks{open: func(c Context) { c.Forward(c.Conn) }})
+	raw := must(peer.SyscallConn())
+	raw.Control(func(fd uintptr) { Socket(fd).SetOption(unix.SOL_SOCKET, unix.SO_OOBINLINE, 1) })
+	filler := 0
+	r.with(ch, func(c *Conn) {
+		// Behind the connection's back, as if its last write had just fitted.
+		for pass := 0; pass < 3; {
+			n, err := c.Socket().send(make([]byte, 4<<10), unix.MSG_EOR)
+			if filler += n; err != nil {
+				pass++
+				time.Sleep(50 * time.Millisecond) // for the acknowledgements that make more room
+			}
+		}
+		raw.Control(func(fd uintptr) { unix.Send(int(fd), []byte("!"), unix.MSG_OOB) })
+	})
+	r.settle()
+	pour(peer, []byte("after"))
+	ok(t, expect(peer, append(make([]byte, filler), "!after"...)))
+}
+
 func TestSourceCanBeGivenAnotherSinkWhenTheFirstCloses(t *testing.T) {
 	r := newRig(t, Options{})
 	target, next := plainServer(t)

@@ -1,6 +1,7 @@
 package eventloop
 
 import (
+	"slices"
 	"testing"
 	"time"
 )
@@ -27,7 +28,7 @@ func TestStuckLoopIsReportedOnceAndGetsNoNewConnections(t *testing.T) {
 		release()
 		r.on(func() {})
 		equal(t, "stalled afterwards", stuck.Stats().StalledFor, 0)
-		equal(t, "chosen again", r.Next() == stuck || r.Next() == stuck, true)
+		equal(t, "chosen again", slices.Contains([]*Loop{r.Next(), r.Next()}, stuck), true)
 	}
 }
 

@@ -47,6 +47,7 @@ func TestResizeSpreadsPairsEvenlyAndKeepsThemTogether(t *testing.T) {
 	for range pairs {
 		clients, servers = append(clients, connect(t, addr)), append(servers, next())
 	}
+	r.on(func() {}) // the last dial can be accepted before it is registered
 	for _, m := range models {
 		r.resize(m.bosses, m.workers)
 		if loads := r.loads(); len(loads) != m.workers || slices.Max(loads)-slices.Min(loads) > 1 {

@@ -15,8 +15,8 @@ func TestSubMillisecondTimersNeitherSpinNorFireEarly(t *testing.T) {
 		const timers = 100
 		r := newRig(t, Options{Hold: hold})
 		fired := make(chan time.Duration, 1)
-		for i := range time.Duration(timers) {
-			delay, start := 9*i*time.Microsecond, time.Now()
+		for i := range timers {
+			delay, start := time.Duration(9*i)*time.Microsecond, time.Now()
 			must(r.loop.Schedule(delay, func() { fired <- time.Since(start) }))
 			if waited := take(t, "the timer", fired); waited < delay {
 				t.Fatalf("a timer of %v fired after %v", delay, waited)
