@@ -102,7 +102,7 @@ func TestMoveThatCannotHappenLeavesTheCountsRight(t *testing.T) {
 	equal(t, "loads after a close", [2]int(r.loads()), [2]int{0, 0})
 }
 
-func TestMoveAskedForAsTheTurnEndsNeedsNoOtherEvent(t *testing.T) {
+func TestConnectionThatWasSentBackCanMoveAgain(t *testing.T) {
 	r := newRig(t, Options{Workers: 3})
 	workers := r.Workers()
 	r.resize(0, 2)
