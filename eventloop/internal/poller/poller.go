@@ -72,7 +72,11 @@ func (p *Poller) Reopen() error {
 	}
 	// Edge-triggered, so that neither ever has to be read.
 	const edge = unix.EPOLLIN | unix.EPOLLET
-	err = errors.Join(control(epoll, unix.EPOLL_CTL_ADD, p.wake, edge, Woken), control(epoll, unix.EPOLL_CTL_ADD, p.alarm, edge, Alarm))
+	err = errors.Join(
+		p.parking.admit(epoll),
+		control(epoll, unix.EPOLL_CTL_ADD, p.wake, edge, Woken),
+		control(epoll, unix.EPOLL_CTL_ADD, p.alarm, edge, Alarm),
+	)
 	if err != nil {
 		closeFD(&epoll)
 		return err

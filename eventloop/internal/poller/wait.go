@@ -26,7 +26,7 @@ func (p *Poller) Wait(hold time.Duration) ([]Event, error) {
 }
 
 // parking waits for a poller through the runtime's. The runtime watches the
-// gate, a second epoll instance, and the poller is in the gate only while it
+// gate, a second epoll instance, and the gate watches the poller only while it
 // parks: otherwise each event would also wake one of the runtime's idle threads.
 type parking struct {
 	poller  *Poller
@@ -59,9 +59,13 @@ func (k *parking) open(p *Poller) (err error) {
 	return err
 }
 
+// admit puts a new epoll instance in the gate for good, while it is still empty:
+// adding one makes the kernel walk all its registrations.
+func (k *parking) admit(epoll int) error { return control(k.gateFD, unix.EPOLL_CTL_ADD, epoll, 0, 0) }
+
 func (k *parking) wait() ([]Event, error) {
 	if !k.entered {
-		if err := control(k.gateFD, unix.EPOLL_CTL_ADD, k.poller.epoll, unix.EPOLLIN, 0); err != nil {
+		if err := control(k.gateFD, unix.EPOLL_CTL_MOD, k.poller.epoll, unix.EPOLLIN, 0); err != nil {
 			return nil, err
 		}
 		k.entered = true
@@ -74,7 +78,7 @@ func (k *parking) wait() ([]Event, error) {
 
 func (k *parking) leave() {
 	if k.entered {
-		_ = control(k.gateFD, unix.EPOLL_CTL_DEL, k.poller.epoll, 0, 0)
+		_ = control(k.gateFD, unix.EPOLL_CTL_MOD, k.poller.epoll, 0, 0)
 		k.entered = false
 	}
 }
