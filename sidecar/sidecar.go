@@ -160,7 +160,7 @@ func (s *sidecar) stop(ctx context.Context) error {
 	s.stopCapturing()
 	drain, cancel := context.WithTimeout(ctx, time.Duration(s.Config().Connections.DrainTimeout))
 	defer cancel()
-	if s.group.Drain(drain) != nil {
+	if s.relay.Drain(drain) != nil {
 		s.log.Info("resetting the connections that outlasted drainTimeout", "connections", s.relay.Admission.Counts().Active)
 	}
 	return s.group.Shutdown(ctx)

@@ -38,6 +38,7 @@ type Relay struct {
 	log      logr.Logger
 	epoch    time.Time
 	settings atomic.Pointer[Settings]
+	draining atomic.Bool
 }
 
 // Settings is the part of the configuration that connections read. It is replaced, never changed.
@@ -74,6 +75,13 @@ func (r *Relay) Review(ctx context.Context) error {
 		s.shrinkIfIdle()
 		s.arm()
 	})
+}
+
+// Drain waits for the connections to end, and lets go of those that the app has left behind.
+func (r *Relay) Drain(ctx context.Context) error {
+	r.draining.Store(true)
+	_ = r.Review(ctx) // if ctx ends, the drain says so
+	return r.group.Drain(ctx)
 }
 
 // Connections lists the connections that have been admitted, oldest first.

@@ -18,6 +18,10 @@ const (
 	// minPoll is the first wait for a socket to empty, of which the kernel gives no notice.
 	minPoll = 2 * time.Millisecond
 
+	// abandonedAfter is how long a drain waits on a silent connection that the app has
+	// finished with. The app has most likely exited, as a Job's does, with it open.
+	abandonedAfter = time.Second
+
 	// A peer has vanished if it has acknowledged nothing for vanishedAfter, through
 	// vanishedTries retransmissions or probes. The kernel would take 15 minutes.
 	// TCP_USER_TIMEOUT is no use, since it also ends a live peer that is not reading.
@@ -67,6 +71,8 @@ func (s *session) timeout() (moment, outcome) {
 	}
 	idle, halfClose := time.Duration(limits.IdleTimeout), time.Duration(limits.HalfCloseTimeout)
 	switch {
+	case s.abandoned():
+		return s.active + abandonedAfter, shutDown
 	case halfClose > 0 && (s.ended[client] || s.ended[server]) && (idle == 0 || halfClose <= idle):
 		return s.active + halfClose, halfCloseTimeout
 	case idle > 0:
@@ -74,6 +80,11 @@ func (s *session) timeout() (moment, outcome) {
 	default:
 		return never, finished
 	}
+}
+
+func (s *session) abandoned() bool {
+	peer := s.remote()
+	return s.relay.draining.Load() && s.phase == relaying && s.inPod && s.ended[peer.other()] && s.isOpen(peer) && s.conns[peer].Buffered() == 0
 }
 
 func (s *session) nextCheck(now moment) moment {
@@ -116,6 +127,11 @@ func (s *session) ring() {
 	case s.phase == connecting:
 		s.conns[server].Abort()
 		return
+	case s.abandoned():
+		// The peer has had the app's whole stream, so only the app's side is cut.
+		s.conclude(why)
+		s.conns[s.remote()].Close()
+		s.conns[s.remote().other()].Abort()
 	default:
 		s.abort(why)
 	}
