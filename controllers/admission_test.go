@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
@@ -83,8 +84,8 @@ func (s scene) constrain(limits, hard string) {
 		check(s.t, s.Create(s.t.Context(), quota))
 		// The quota controller's part: only a quota with a status is enforced.
 		quota.Status = corev1.ResourceQuotaStatus{Hard: quota.Spec.Hard, Used: corev1.ResourceList{}}
-		for resource := range quota.Spec.Hard {
-			quota.Status.Used[resource] = quota.Status.Used[resource]
+		for name := range quota.Spec.Hard {
+			quota.Status.Used[name] = resource.Quantity{}
 		}
 		check(s.t, s.Status().Update(s.t.Context(), quota))
 	}

@@ -69,6 +69,20 @@ func BenchmarkScale(b *testing.B) {
 			b.ReportMetric(f.procStatus("VmHWM")/1024, "peak-RSS-MiB")
 		})
 	}
+
+	// A new leader takes in every pod at once, which is when memory peaks.
+	f.operator.Stop()
+	f.operator = c.StartOperator(b, program)
+	b.Run("restart", func(b *testing.B) {
+		eventually(b, func() error {
+			if answered := f.operator.Metric(b, `loopcar_operator_polls_total{result="ok"}`); int(answered) < len(f.sidecars) {
+				return fmt.Errorf("%v polls so far", answered)
+			}
+			return nil
+		})
+		b.ReportMetric(0, "ns/op")
+		b.ReportMetric(f.procStatus("VmHWM")/1024, "peak-RSS-MiB")
+	})
 }
 
 type fleet struct {
