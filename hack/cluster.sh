@@ -23,13 +23,13 @@ status() { init_pid >/dev/null; }
 stopped() { ! status; }
 
 # A bare environment keeps the user's kubeconfig, Helm settings and proxies out of reach.
-bare_env=(env -i "PATH=$root/bin:$PATH" "HOME=$state/home" "KUBECONFIG=$state/kubeconfig"
+bare_env=(env -i -C "$PWD" "PATH=$root/bin:$PATH" "HOME=$state/home" "KUBECONFIG=$state/kubeconfig"
   "TERM=${TERM:-dumb}" "LOOPCAR_CACHE=$LOOPCAR_CACHE" "LOOPCAR_PATIENCE=${LOOPCAR_PATIENCE:-}")
 
 run() {
   local pid
   pid=$(init_pid) || die "the cluster is not running: start it with 'hack/cluster.sh up'"
-  nsenter --target "$pid" --mount --net --pid --uts --ipc --wd="$PWD" "${bare_env[@]}" "$@"
+  nsenter --target "$pid" --mount --net --pid --uts --ipc "${bare_env[@]}" "$@"
 }
 
 load() {

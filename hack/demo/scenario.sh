@@ -79,7 +79,7 @@ outbound=$(relayed client outbound) inbound=$(relayed server inbound)
 ((outbound >= 100 << 16 && inbound >= 100 << 16)) || die "traffic went round the sidecars: $outbound bytes out, $inbound in"
 echo "   The sidecars relayed $((outbound >> 20)) MiB outbound at the client and $((inbound >> 20)) MiB inbound at the servers."
 
-step "5. The policy's status is what the sidecars report."
+step "5. The policy's status is what the sidecars report. Its traffic figures are refreshed every 30 s."
 await "a ready policy" status_is 1 3 3 True
 await "the connections to show in status" reports_connections
 show kubectl -n demo get looppolicy

@@ -58,7 +58,7 @@ func testJobWithOpenSocketCompletes(t *testing.T) {
 	ns.awaitReady(0)
 	meanwhile(t, time.Second, ns.noAlarm)
 	ns.apply(`{apiVersion: batch/v1, kind: Job, metadata: {name: job}, spec: {backoffLimit: 0, template: {spec: {
-		restartPolicy: Never, containers: [` + clientContainer("app", serveOnNode(t), "-for, 3s") + `]}}}}`)
+		restartPolicy: Never, containers: [` + clientContainer("app", serveOnNode(t), "-for, 1s") + `]}}}}`)
 
 	var job batchv1.Job
 	eventually(t, func() error {
@@ -66,8 +66,10 @@ func testJobWithOpenSocketCompletes(t *testing.T) {
 		return expect(job.Status.CompletionTime != nil, "the Job is not complete: %+v", job.Status)
 	})
 	p := ns.pods()[0]
-	if took := job.Status.CompletionTime.Sub(p.Status.ContainerStatuses[0].State.Terminated.FinishedAt.Time); took > 10*time.Second {
-		t.Errorf("the Job was complete %v after its app ended", took)
+	took := job.Status.CompletionTime.Sub(p.Status.ContainerStatuses[0].State.Terminated.FinishedAt.Time)
+	t.Logf("the Job was complete %v after its app ended", took)
+	if took > 10*time.Second {
+		t.Error("that is more than 10 s")
 	}
 	if end := p.sidecarStatus().State.Terminated; end == nil || end.ExitCode != 0 {
 		t.Errorf("the sidecar ended with %+v", end)
@@ -163,7 +165,7 @@ func testPodAtItsLimitPassesProbes(t *testing.T) {
 	if err := p.request(); !isReset(err) {
 		t.Fatalf("a connection over the limit met %v", err)
 	}
-	status := ns.awaitProblem(p.Name, string(health.ConnectionsRefused), "connections.max")
+	status := ns.awaitProblem(p.Name, string(health.ConnectionsRefused), "raise the limit")
 	expectCondition(t, status, "Healthy", "True")
 	throughout(t, 5*time.Second, p.undisturbed)
 	must(t, errors.Join(held[0].Exchange(1024), held[1].Exchange(1024)))

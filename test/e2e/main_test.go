@@ -41,8 +41,9 @@ func TestCluster(t *testing.T) {
 
 func testPods(t *testing.T) {
 	installChart(t)
+	// Most of this one's 10 s are the kubelet's, so it has the node to itself.
+	t.Run("JobWithOpenSocketCompletes", testJobWithOpenSocketCompletes)
 	for name, test := range map[string]func(*testing.T){
-		"JobWithOpenSocketCompletes":      testJobWithOpenSocketCompletes,
 		"InitContainersUseTheNetwork":     testInitContainersUseTheNetwork,
 		"AppOutlivesItsDeletion":          testAppOutlivesItsDeletion,
 		"ClosedPortIsNeverReady":          testClosedPortIsNeverReady,

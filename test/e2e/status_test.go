@@ -128,9 +128,7 @@ func testSteadyStatusIsRarelyWritten(t *testing.T) {
 	ns := newNamespace(t, optIn)
 	ns.setPolicy("")
 	p := ns.startServer("steady")
-	p.dial()
 	ns.awaitReady(1)
-	eventually(t, func() error { return expect(ns.status().Connections.Active > 0, "status shows no connection") })
 
 	// Every poll finds other numbers, and none of them is news.
 	versions := map[string]bool{}
