@@ -43,6 +43,7 @@
 //   - A completed write has reached the kernel, not the peer.
 //   - A timer is never early, but is as late as the work ahead of it makes it.
 //   - Write never refuses for lack of room. A handler that ignores writability can run out of memory.
+//   - A resize can retire a [Loop] that the caller holds, which then answers [ErrStopped]. Ask [Group.Next] again.
 //   - A stuck handler is reported and avoided, but cannot be interrupted.
 //   - Two loops that wait for each other with [Loop.Call] deadlock until a context ends.
 //
@@ -54,6 +55,8 @@
 //     cancellations: that only makes stale events rarer, and this rules them out.
 //   - A rebuild answers stale registrations, which is how epoll spins, rather than a
 //     fault of the JDK. Futile rebuilds back off, lest they flood the log.
+//   - Traffic does not end a row of empty wake-ups while the stale event goes on,
+//     since a loop that is never idle for long would spin for ever.
 //   - With an IORatio of 100, tasks added during the task phase wait for the next
 //     turn, so that one that resubmits itself cannot starve I/O.
 //   - Control work ignores the queue's bound, since a lost close would be a leak.

@@ -40,7 +40,8 @@ type Options struct {
 	// rather than tasks. With 100, a turn runs all the tasks that wait. The default is 50.
 	IORatio int
 	// RebuildThreshold is the number of empty wake-ups in a row that rebuild the
-	// selector. The default is 512. [Off], 1 and 2 mean never.
+	// selector; only a turn with no stale event ends a row.
+	// The default is 512. [Off], 1 and 2 mean never.
 	RebuildThreshold int
 	// StallThreshold is how long one handler or task may run before its loop counts as stalled. The default is 1s.
 	StallThreshold time.Duration

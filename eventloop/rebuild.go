@@ -39,7 +39,10 @@ func (l *Loop) countWakeup(events, stale, otherWork int) {
 	r := &l.selector.rebuilds
 	r.failedPolls = 0
 	if events > stale || otherWork > 0 {
-		r.emptyInRow = 0
+		// Work beside a stale event does not end the row, or steady traffic would hide a spin for ever.
+		if stale == 0 {
+			r.emptyInRow = 0
+		}
 		return
 	}
 	if stale == 0 {

@@ -59,6 +59,35 @@ func TestStaleRegistrationUnderTrafficCausesOneRebuildThatKeepsAllElse(t *testin
 	})
 }
 
+func TestSteadyTrafficDoesNotHideASpin(t *testing.T) {
+	r := newRig(t, Options{})
+	peer, _ := r.accept()
+	r.options.Strategy = func(waiting bool) Select {
+		if r.loop.turns()%64 == 0 { // far sooner than the threshold, on any machine
+			peer.Write([]byte{0})
+		}
+		return BlockWhenIdle(waiting)
+	}
+	r.reconfigure()
+	leaveStaleRegistration(t, r.loop)
+	eventually(t, "the selector is rebuilt", func() bool { return r.loop.Stats().Rebuilds == 1 })
+	equal(t, "empty wake-ups", r.loop.Stats().EmptyWakeups, 512)
+	r.settle()
+}
+
+func TestEmptyWakeupsThatEndByThemselvesDoNotAddUp(t *testing.T) {
+	r := newRig(t, Options{RebuildThreshold: 3})
+	r.on(func() {
+		for range 10 {
+			r.loop.countWakeup(1, 1, 0)
+			r.loop.countWakeup(1, 1, 0)
+			r.loop.countWakeup(1, 0, 0)
+		}
+	})
+	s := r.loop.Stats()
+	equal(t, "empty wake-ups and rebuilds", [2]uint64{s.EmptyWakeups, s.Rebuilds}, [2]uint64{20, 0})
+}
+
 func TestThresholdUnder3TurnsRebuildsOffAndChangesLive(t *testing.T) {
 	for _, threshold := range []int{Off, 2} {
 		r := newRig(t, Options{RebuildThreshold: threshold})
