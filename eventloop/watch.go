@@ -35,8 +35,8 @@ type Watch struct {
 }
 
 // Watch calls fn on the loop in every turn that finds fd ready. A descriptor that
-// has failed is ready for all of interest. If the loop cannot watch fd, or stops,
-// fn is called one last time with the error.
+// has failed is ready for all of interest. If the loop cannot watch fd or stops,
+// or if fn panics, fn is called one last time with the error.
 //
 // The caller still owns fd, and should cancel the watch before closing it.
 func (l *Loop) Watch(fd int, interest Readiness, fn func(Readiness, error)) (*Watch, error) {
@@ -133,7 +133,7 @@ func (w *Watch) moveTo(from, to *Loop) {
 }
 
 func (w *Watch) ready(l *Loop, events uint32) {
-	defer l.contain("watch")
+	defer w.contain(l)
 	w.mu.Lock()
 	cancelled := w.cancelled
 	w.mu.Unlock()
@@ -142,6 +142,15 @@ func (w *Watch) ready(l *Loop, events uint32) {
 	}
 	if !cancelled {
 		w.fn(Readiness(events)&w.interest, nil)
+	}
+}
+
+// contain ends a watch that panics: its descriptor is still ready, so it would panic in every turn.
+func (w *Watch) contain(l *Loop) {
+	if value := recover(); value != nil {
+		err := panicError(value)
+		l.reportPanic("watch", err)
+		w.lost(l, err)
 	}
 }
 

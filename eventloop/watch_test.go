@@ -69,6 +69,27 @@ func TestWatchEndsWithTheReason(t *testing.T) {
 	equal(t, "further calls", len(w.calls)+len(failed), 0)
 }
 
+func TestPanicEndsOnlyItsWatch(t *testing.T) {
+	r := newRig(t, Options{})
+	other := watchSocket(t, r.loop)
+	fd, peer := socketPair()
+	defer unix.Close(fd)
+	defer unix.Close(peer)
+	ended := make(chan error, 2)
+	must(r.loop.Watch(fd, CanWrite, func(_ Readiness, err error) {
+		if err == nil {
+			panic("boom")
+		}
+		ended <- err
+	}))
+	wantError(t, "the last call", take(t, "the last call", ended), ErrPanicked)
+	other.poke()
+	r.settle()
+	s := r.loop.Stats()
+	equal(t, "panics", s.Panics, 1)
+	equal(t, "channels", s.Channels, 1)
+}
+
 func TestWatchRefusesBadArguments(t *testing.T) {
 	r := newRig(t, Options{})
 	_, err := r.loop.Watch(-1, CanRead, nil)
