@@ -36,11 +36,7 @@ func (g *Group) Offload(work func(context.Context)) error {
 		return ErrQueueFull
 	}
 	p.waiting = append(p.waiting, work)
-	for p.running < options.PoolSize && len(p.waiting) > 0 {
-		first := p.pop()
-		p.running++
-		p.workers.Go(func() { p.serve(first) })
-	}
+	p.startWaiting()
 	return nil
 }
 
@@ -62,33 +58,33 @@ func (c *Conn) Offload(work func(context.Context) (then func())) error {
 	})
 }
 
-func (p *pool) pop() func(context.Context) {
-	work := p.waiting[0]
-	p.waiting[0], p.waiting = nil, p.waiting[1:]
-	return work
-}
-
-func (p *pool) serve(work func(context.Context)) {
-	for work != nil {
-		p.run(work)
-		work = p.next()
+// startWaiting fills the free places. The caller holds mu.
+func (p *pool) startWaiting() {
+	for size := p.group.options.Load().PoolSize; p.running < size && len(p.waiting) > 0; p.running++ {
+		work := p.waiting[0]
+		p.waiting[0], p.waiting = nil, p.waiting[1:]
+		p.workers.Go(func() { p.run(work) })
 	}
 }
 
 func (p *pool) run(work func(context.Context)) {
+	defer p.freePlace() // however work ends
 	defer p.group.contain("pool")
 	work(p.ctx)
 }
 
-// next returns nil when the calling goroutine should end.
-func (p *pool) next() func(context.Context) {
+func (p *pool) freePlace() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.waiting) == 0 || p.running > p.group.options.Load().PoolSize {
-		p.running--
-		return nil
-	}
-	return p.pop()
+	p.running--
+	p.startWaiting()
+}
+
+// resize takes up a larger PoolSize, for which work that waits would otherwise go on waiting.
+func (p *pool) resize() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.startWaiting()
 }
 
 func (p *pool) stop() {

@@ -2,6 +2,7 @@ package eventloop
 
 import (
 	"context"
+	"runtime"
 	"sync/atomic"
 	"testing"
 )
@@ -43,6 +44,34 @@ func TestPoolKeepsToItsBoundsAndRunsAllItAccepted(t *testing.T) {
 	ok(t, r.Shutdown(patient(t)))
 	equal(t, "run in all", started.Load(), 5)
 	wantError(t, "after shutdown", r.Offload(work), ErrStopped)
+}
+
+func TestLargerPoolTakesUpTheWorkThatWaits(t *testing.T) {
+	r := newRig(t, Options{PoolSize: 1})
+	var started atomic.Int64
+	for range 4 {
+		ok(t, r.Offload(func(ctx context.Context) {
+			started.Add(1)
+			<-ctx.Done()
+		}))
+	}
+	r.options.PoolSize = 3
+	r.reconfigure()
+	eventually(t, "three run", func() bool { return started.Load() == 3 })
+}
+
+func TestPoolKeepsItsPlacesHoweverWorkEnds(t *testing.T) {
+	r := newRig(t, Options{PoolSize: 1})
+	ran := make(chan struct{})
+	for _, work := range []func(context.Context){
+		func(context.Context) { runtime.Goexit() },
+		func(context.Context) { panic("boom") },
+		nil,
+		func(context.Context) { close(ran) },
+	} {
+		ok(t, r.Offload(work))
+	}
+	take(t, "the last work", ran)
 }
 
 func TestPanicInSlowWorkResetsItsConnection(t *testing.T) {

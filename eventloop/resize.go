@@ -8,9 +8,10 @@ import (
 // Reconfigure replaces the options of a running group. It adds and retires
 // loops as they demand, and if the workers changed it spreads the connections
 // evenly over them. It returns when everything has arrived at its new loop.
+// Options that are left zero go back to their defaults.
 //
 // Bad options, or a loop that cannot be opened, change nothing. If ctx ends
-// first, the new options hold and the moves finish by themselves.
+// first, as a stuck loop makes it, the new options hold and the moves finish by themselves.
 //
 // A retired loop runs the tasks that it has accepted and refuses others with
 // [ErrStopped]. Its connections, timers and watches go on elsewhere.
@@ -23,8 +24,12 @@ func (g *Group) Reconfigure(ctx context.Context, options Options) error {
 		return ErrOnLoop
 	}
 	change, err := g.staff(resolved)
-	if err != nil || !change.any {
+	if err != nil {
 		return err
+	}
+	g.pool.resize()
+	if !change.any {
+		return nil
 	}
 	for _, l := range change.retired {
 		l.force(control((*Loop).retire))
