@@ -13,7 +13,9 @@ type Alarm struct {
 	conn  *Conn
 	fn    func()
 	entry timers.Entry[timed]
-	next  *Alarm // among the connection's alarms that are set
+	// The connection's alarms that are set form a list. link is what points to this one, or nil.
+	next *Alarm
+	link **Alarm
 	// queuedOn is the loop whose task queue has the alarm. It is atomic because
 	// that queue can still hold it after the connection has moved away.
 	queuedOn atomic.Pointer[Loop]
@@ -34,20 +36,25 @@ func (a *Alarm) Reset(d time.Duration) {
 	if c.has(closed) {
 		return
 	}
-	a.next, c.alarms = c.alarms, a
+	if c.alarms != nil {
+		c.alarms.link = &a.next
+	}
+	a.next, a.link, c.alarms = c.alarms, &c.alarms, a
 	a.entry.Deadline = after(now(), d)
 	c.loop.timers.Add(&a.entry)
 }
 
 // Stop keeps the alarm from ringing.
 func (a *Alarm) Stop() {
-	for link := &a.conn.alarms; *link != nil; link = &(*link).next {
-		if *link == a {
-			*link, a.next = a.next, nil
-			a.unschedule()
-			return
-		}
+	if a.link == nil {
+		return
 	}
+	if a.next != nil {
+		a.next.link = a.link
+	}
+	*a.link = a.next
+	a.next, a.link = nil, nil
+	a.unschedule()
 }
 
 func (a *Alarm) unschedule() {

@@ -207,3 +207,30 @@ func TestAlarmRingsOnlyWhileItIsSet(t *testing.T) {
 	equal(t, "alarm", <-rung, "brought forward")
 	equal(t, "timers", r.loop.Stats().Timers, 0)
 }
+
+func TestManyAlarmsOfOneConnectionStopInAnyOrder(t *testing.T) {
+	const count = 20000
+	r := newRig(t, Options{})
+	_, ch := r.accept()
+	var want, rung [count]int
+	r.with(ch, func(c *Conn) {
+		alarms := make([]*Alarm, count)
+		for i := range alarms {
+			alarms[i] = c.After(time.Hour, func() { rung[i]++ })
+		}
+		random := rand.New(rand.NewPCG(1, 2))
+		for range 2 * count {
+			i := random.IntN(count)
+			if want[i] = random.IntN(2); want[i] == 1 {
+				alarms[i].Reset(0)
+			} else {
+				alarms[i].Stop()
+			}
+		}
+		c.After(0, c.Close)
+	})
+	ok(t, r.Drain(patient(t)))
+	r.settle()
+	equal(t, "just those that were due rang, once", rung == want, true)
+	equal(t, "timers left by the close", r.loop.Stats().Timers, 0)
+}
