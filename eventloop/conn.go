@@ -42,6 +42,7 @@ const (
 	broken                       // it has failed, though input may be left
 	urgent                       // TCP urgent data may be ahead
 	resetsByOS                   // SO_LINGER is 0
+	foreign                      // made elsewhere, so perhaps not plain TCP
 
 	// How far the connection has come.
 	connecting

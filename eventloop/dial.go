@@ -60,12 +60,12 @@ func dial(addr netip.AddrPort, options SocketOptions, handlers []Handler) (*Conn
 // call on, and closes it if the call fails; the handlers then get nothing.
 func (l *Loop) Register(socket Socket, handlers ...Handler) (*Channel, error) {
 	_, peer, errno := socket.addressFrom(unix.SYS_GETPEERNAME, 0)
-	err := errors.Join(callError("getpeername", errno), os.NewSyscallError("fcntl", unix.SetNonblock(int(socket), true)))
+	err := errors.Join(socket.checkStream(), callError("getpeername", errno), os.NewSyscallError("fcntl", unix.SetNonblock(int(socket), true)))
 	if err != nil {
 		socket.close()
 		return nil, fmt.Errorf("eventloop: register: %w", err)
 	}
-	c := newConn(socket, peer, sendable)
+	c := newConn(socket, peer, sendable|foreign)
 	c.pipeline = handlers
 	return l.adopt(c)
 }

@@ -1,6 +1,8 @@
 package eventloop
 
 import (
+	"errors"
+	"fmt"
 	"net/netip"
 	"testing"
 
@@ -57,6 +59,62 @@ func TestRegisteringOnAStoppedLoopFailsAndClosesTheSocket(t *testing.T) {
 	n, _, err := unix.Recvfrom(peer, make([]byte, 1), unix.MSG_DONTWAIT)
 	ok(t, err)
 	equal(t, "bytes before the end", n, 0)
+}
+
+func TestRegisterRefusesWhatIsNotAConnectedStream(t *testing.T) {
+	r := newRig(t, Options{})
+	datagrams := must(unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0))
+	defer unix.Close(datagrams[1])
+	_, err := r.loop.Register(Socket(datagrams[0]))
+	wantError(t, "a datagram socket", err, unix.EPROTOTYPE)
+	_, err = r.loop.Register(must(SocketOptions{}.open(loopback.Addr())))
+	wantError(t, "an unconnected socket", err, unix.ENOTCONN)
+}
+
+func TestBytesBehindAPassedDescriptorAreRead(t *testing.T) {
+	r := newRig(t, Options{})
+	fd, peer := socketPair()
+	defer unix.Close(peer)
+	// The kernel ends a read at a message that has descriptors, though more is waiting.
+	ok(t, unix.Sendmsg(peer, []byte("one"), unix.UnixRights(peer), nil, 0))
+	must(unix.Write(peer, []byte("two")))
+	reads := make(chan string, 2)
+	must(r.loop.Register(Socket(fd), &hooks{read: func(_ Context, data []byte) { reads <- string(data) }}))
+	for got := ""; got != "onetwo"; {
+		got += take(t, "the rest", reads)
+	}
+}
+
+func TestDialThatIsUnderWayReportsWritability(t *testing.T) {
+	r := newRig(t, Options{})
+	target, _ := plainServer(t)
+	_, ch := r.accept()
+	events := make(chan string, 4)
+	r.with(ch, func(c *Conn) {
+		must(c.Dial(target, smallBuffers, &hooks{
+			open:        func(Context) { events <- "open" },
+			writability: func(_ Context, writable bool) { events <- fmt.Sprint("writable ", writable) },
+		})).Write(make([]byte, 1<<20))
+	})
+	equal(t, "first event", take(t, "an event", events), "writable false")
+	equal(t, "second event", take(t, "an event", events), "open")
+}
+
+func TestIPv6IsServedAndDialled(t *testing.T) {
+	r := newRig(t, Options{})
+	server, err := r.Listen(netip.MustParseAddrPort("[::1]:0"), ListenOptions{}, func(c *Conn) {
+		c.Write([]byte(c.RemoteAddr().Addr().String()))
+		c.Close()
+	})
+	if errors.Is(err, unix.EAFNOSUPPORT) || errors.Is(err, unix.EADDRNOTAVAIL) {
+		t.Skip("this host has no IPv6 loopback address")
+	}
+	ok(t, err)
+	ok(t, expect(connect(t, r.listen(SocketOptions{}, relayTo(server.Addr(), SocketOptions{}))), []byte("::1")))
+
+	// An IPv4 address in IPv6 form takes the same path as a dual-stack listener, on loopback alone.
+	mapped := must(r.Listen(netip.MustParseAddrPort("[::ffff:127.0.0.1]:0"), ListenOptions{}, server.setUp))
+	ok(t, expect(connect(t, mapped.Addr()), []byte("127.0.0.1")))
 }
 
 func TestAddressesSurviveTheKernelsForm(t *testing.T) {

@@ -68,7 +68,8 @@ func NewGroup(options Options) (*Group, error) {
 // Workers returns the worker loops as they are now.
 func (g *Group) Workers() []*Loop { return slices.Clone(g.roster.Load().workers) }
 
-// Next returns the worker that the chooser picks from those that are not stalled.
+// Next returns the worker that the chooser picks from those that are not stalled,
+// or from all of them if none is left.
 func (g *Group) Next() *Loop {
 	workers := g.responsiveWorkers()
 	if len(workers) == 0 {

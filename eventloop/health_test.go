@@ -1,6 +1,7 @@
 package eventloop
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
@@ -30,6 +31,30 @@ func TestStuckLoopIsReportedOnceAndGetsNoNewConnections(t *testing.T) {
 		equal(t, "stalled afterwards", stuck.Stats().StalledFor, 0)
 		equal(t, "chosen again", slices.Contains([]*Loop{r.Next(), r.Next()}, stuck), true)
 	}
+}
+
+func TestStalledLoopGetsNoConnectionsFromAResize(t *testing.T) {
+	r := newRig(t, Options{Workers: 3, StallThreshold: 20 * time.Millisecond})
+	stuck, free, retired := r.loop, r.Workers()[1], r.Workers()[2]
+	for range 4 {
+		must(retired.Dial(r.listen(SocketOptions{}, echo), SocketOptions{}))
+	}
+	total := func() int { return stuck.Connections() + free.Connections() + retired.Connections() }
+	eventually(t, "all are accepted", func() bool { return total() == 8 })
+	r.settle()
+	before := stuck.Connections()
+	r.block(stuck)
+	eventually(t, "it is stalled", func() bool { return stuck.Stats().StalledFor > 0 })
+	r.options.StallThreshold = time.Hour // a busy machine can stall the others too
+	r.reconfigure()
+	ok(t, free.Call(patient(t), func() {}))
+
+	impatient, cancel := context.WithCancel(t.Context())
+	cancel()
+	r.options.Workers = 2
+	wantError(t, "a resize with a stuck worker", r.Reconfigure(impatient, r.options), context.Canceled)
+	take(t, "the retired loop to end", retired.Done())
+	equal(t, "loads", [2]int(r.loads()), [2]int{before, 8 - before})
 }
 
 func TestIdleLoopIsNeverStalledAndDoesNotWakeToProveIt(t *testing.T) {

@@ -99,6 +99,7 @@ func (ln *Listener) SetBacklog(n int) error {
 }
 
 // Control calls fn with the listener's socket, which stays open until fn returns.
+// So fn must not close the listener or stop its group, which would wait for fn.
 func (ln *Listener) Control(fn func(Socket) error) error {
 	ln.mu.RLock()
 	defer ln.mu.RUnlock()

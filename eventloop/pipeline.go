@@ -6,7 +6,8 @@ package eventloop
 //
 // Handlers run on the connection's loop and must not block. A panic in one resets that connection alone.
 type Handler interface {
-	// OnOpen comes first, once the connection is established.
+	// OnOpen comes once the connection is established. Only OnWritability can
+	// come before it, for bytes that were written while a dial was under way.
 	OnOpen(c Context)
 	// OnRead brings bytes. The loop reuses data as soon as the call returns.
 	OnRead(c Context, data []byte)

@@ -129,8 +129,9 @@ func (c *Conn) receive(size, flags int) ([]byte, error) {
 		return nil, err
 	}
 	// A short read emptied the socket, so the call that would only say so is saved.
-	// The end of input and an urgent byte also cut a read short, with no event to follow.
-	if n < size && flags == 0 && !c.has(hungUp|urgent) {
+	// The end of input and an urgent byte also cut a read short, with no event to follow,
+	// and so does a passed descriptor on a Unix socket.
+	if n < size && flags == 0 && !c.has(hungUp|urgent|foreign) {
 		c.state &^= readable
 	}
 	return l.readBuffer[:n:n], nil

@@ -43,7 +43,8 @@ func (g *Group) addConnections(n int64) {
 // the quiet period. Shutdown returns what [Group.Err] then does.
 //
 // The deadline, ctx's or the shutdown timeout, is hard: at that point the loops
-// refuse tasks and Shutdown returns, even if a handler is stuck.
+// refuse tasks and Shutdown returns, even if a handler is stuck. It also waits
+// for the pool, so work there should call [Group.Stop] instead.
 func (g *Group) Shutdown(ctx context.Context) error {
 	if g.onLoop() {
 		return ErrOnLoop

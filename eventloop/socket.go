@@ -59,6 +59,14 @@ func (s Socket) setLinger(reset bool) {
 	_ = s.setOption(unix.SOL_SOCKET, unix.SO_LINGER, unsafe.Pointer(&linger), unsafe.Sizeof(linger))
 }
 
+func (s Socket) checkStream() error {
+	var kind int32
+	if err := s.option(unix.SOL_SOCKET, unix.SO_TYPE, unsafe.Pointer(&kind), unsafe.Sizeof(kind)); err != nil || kind == unix.SOCK_STREAM {
+		return err
+	}
+	return unix.EPROTOTYPE
+}
+
 // takeError returns and clears the reason that the socket failed.
 func (s Socket) takeError() error {
 	var errno int32

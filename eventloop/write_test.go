@@ -45,6 +45,36 @@ func TestConnectionStaysUnwritableBetweenTheMarks(t *testing.T) {
 	}
 }
 
+func TestWriteLimitCutsAWriteIntoSegments(t *testing.T) {
+	r := newRig(t, Options{})
+	peer, ch := r.accept()
+	data := noise(1, 1000)
+	r.with(ch, func(c *Conn) {
+		c.SetWriteLimit(100)
+		c.Write(data)
+		c.CloseWrite()
+	})
+	ok(t, expect(peer, data))
+	var info unix.TCPInfo
+	r.with(ch, func(c *Conn) { info = must(c.Socket().Info()) })
+	if info.Data_segs_out < 10 {
+		t.Errorf("ten pieces went in %d segments", info.Data_segs_out)
+	}
+}
+
+func TestUnsentCountsWhatTheKernelHoldsBack(t *testing.T) {
+	r := newRig(t, Options{})
+	peer, ch := r.accept()
+	unsent := func() (n int) {
+		r.with(ch, func(c *Conn) { n = c.Socket().Unsent() })
+		return n
+	}
+	ok(t, ch.Write(make([]byte, 4<<20), nil))
+	eventually(t, "the peer's window is full", func() bool { return unsent() > 0 })
+	must(io.CopyN(io.Discard, peer, 4<<20))
+	equal(t, "unsent once all is read", unsent(), 0)
+}
+
 func TestCloseAndCloseWriteSendWhatIsUnsentFirst(t *testing.T) {
 	for name, end := range map[string]func(*Conn){"Close": (*Conn).Close, "CloseWrite": (*Conn).CloseWrite} {
 		t.Run(name, func(t *testing.T) {
