@@ -117,6 +117,10 @@ func (c *Controller) podLimit() int {
 	return c.share() - min(c.limits.MaxPending, c.share()/2)
 }
 
+// crowded reports whether the last eighth of the inbound share is in use. The line of a
+// port or a client stays out of it, or that line could leave no room for anyone else.
+func (c *Controller) crowded() bool { return c.inbound > c.share()-c.share()/8 }
+
 // Enter claims room for a connection that has just been accepted. If it
 // succeeds, the ticket must be released. probe says that it may be the kubelet's.
 func (c *Controller) Enter(t *Ticket, direction health.Direction, probe bool) bool {
@@ -175,6 +179,8 @@ func (c *Controller) Admit(t *Ticket, client netip.Addr, port uint16, notify fun
 		c.inbound--
 	case blocker.waiters.Len() >= c.limits.MaxPending:
 		return Verdict{Refusal: blocker.reason}
+	case blocker != &c.pod && c.crowded():
+		return Verdict{Refusal: health.RefusedCapacity}
 	default:
 		c.wait(t, blocker, notify())
 		return Verdict{Wait: true}

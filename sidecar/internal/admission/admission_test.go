@@ -115,6 +115,23 @@ func TestAPortsLineHoldsNothingOfThePod(t *testing.T) {
 	expect(t, in, c.arrive(1, 80))
 }
 
+func TestALongLineLeavesRoomForOthers(t *testing.T) {
+	for _, limits := range []Limits{{MaxPerClient: 10}, {Ports: []config.PortLimit{{Port: 5432, Max: 10}}}} {
+		limits.Capacity, limits.MaxPending = 80, 1000
+		c := controller(limits)
+		for range 100 {
+			c.arrive(1, 5432)
+		}
+		expect(t, refused(health.RefusedCapacity), c.arrive(1, 5432))
+		if counts := c.Counts(); counts.Active != 10 || counts.Pending != 60 {
+			t.Errorf("got %+v", counts)
+		}
+		for range 10 {
+			expect(t, in, c.arrive(2, 80))
+		}
+	}
+}
+
 func TestExemptClientsAreNeitherStoppedNorCounted(t *testing.T) {
 	exempt := []netip.Prefix{netip.PrefixFrom(address(9), 32)}
 	c := controller(Limits{Max: 3, Ports: []config.PortLimit{{Port: 80, Max: 1, MaxNewPerSecond: 1, ExemptCIDRs: exempt}}})
@@ -159,13 +176,16 @@ func TestNoSecondHoldsMoreThanTheRate(t *testing.T) {
 		time.Sleep(600 * time.Millisecond)
 		expect(t, in, c.arrive(1, 80))
 		line := []*visitor{c.arrive(1, 80), c.arrive(1, 80), c.arrive(1, 80)}
+		after := func(d time.Duration, want Verdict, visitors ...*visitor) {
+			time.Sleep(d)
+			synctest.Wait()
+			c.mu.Lock() // under which the rate's timer gives its verdicts
+			defer c.mu.Unlock()
+			expect(t, want, visitors...)
+		}
 		for i, gap := range []time.Duration{400 * time.Millisecond, 600 * time.Millisecond, 400 * time.Millisecond} {
-			time.Sleep(gap - time.Millisecond)
-			synctest.Wait()
-			expect(t, wait, line[i:]...)
-			time.Sleep(time.Millisecond)
-			synctest.Wait()
-			expect(t, in, line[i])
+			after(gap-time.Millisecond, wait, line[i:]...)
+			after(time.Millisecond, in, line[i])
 		}
 	})
 }
