@@ -102,7 +102,11 @@ func document(data []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, fmt.Errorf("not valid YAML or JSON: %.200s", strings.TrimPrefix(err.Error(), "yaml: "))
+			var hint string
+			if regexp.MustCompile(`(?m)^\s*/[/*]|[,{\[]\s+/[/*]`).Match(data) {
+				hint = "; a comment begins with #, in JSON too"
+			}
+			return nil, fmt.Errorf("not valid YAML or JSON: %.200s%s", strings.TrimPrefix(err.Error(), "yaml: "), hint)
 		case isNull(doc.Content[0]):
 		case !isNull(root):
 			return nil, fmt.Errorf("line %d: a second document begins, and the file may hold only one", doc.Line)

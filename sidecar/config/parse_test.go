@@ -170,6 +170,7 @@ func TestErrorsNameTheLineAndTheField(t *testing.T) {
 		"loop: {}\nloop: {}":                            "line 2: loop: is given twice, first on line 1",
 		"loop: {}\n---\nthreads: {}":                    "line 2: a second document begins, and the file may hold only one",
 		"loop:\n\tioRatio: 1":                           "not valid YAML or JSON: line 2: found character that cannot start any token",
+		"// note\n{\n\"loop\": {}}":                     "not valid YAML or JSON: line 3: mapping values are not allowed in this context; a comment begins with #, in JSON too",
 		"loop: {stallThreshold: 5}":                     `line 1: loop.stallThreshold: "5" is not a duration such as 500ms, 5s or 1h30m`,
 		"connections: {idleTimeout: -1s}":               "line 1: connections.idleTimeout: must be from 0s to 8760h, not -1s",
 		"connections: {ports: [{port: 80, max: 0}]}":    "line 1: connections.ports[0].max: must be at least 1; leave it out for the default",
