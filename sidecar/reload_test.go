@@ -101,15 +101,29 @@ func TestARouteMovesToAnotherAddressOnItsPort(t *testing.T) {
 	r.echoes(r.dial("127.0.0.2", r.port))
 	r.refuses("127.0.0.1", r.port)
 
+	r.edit("traffic: {routes: [" + route("echo", "", r.port, "127.0.0.1", r.echo) + "]}")
+	r.echoes(r.dial("127.0.0.1", r.port))
+	r.edit(plain)
+	r.refuses("127.0.0.2", r.port)
+
+	// A listener that is closed and opened again loses its backlog, at every retry.
+	before := r.listener().Inode
 	r.write("traffic: {routes: [" + route("echo", "192.0.2.1", r.port, "127.0.0.1", r.echo) + "]}")
 	r.awaitProblem(health.ConfigRejected, "192.0.2.1")
-	r.echoes(r.dial("127.0.0.2", r.port))
+	r.echoes(r.dial("127.0.0.1", r.port))
+	if r.listener().Inode != before {
+		t.Error("the rejected file replaced the listener")
+	}
 }
 
-func TestATargetMayBeAName(t *testing.T) {
+func TestTheAcceptBacklogChangesLive(t *testing.T) {
 	r := newRig(t)
-	r.start("traffic: {routes: [" + route("echo", "127.0.0.1", r.port, "localhost", r.echo) + "]}")
-	r.echoes(r.dial("127.0.0.1", r.port))
+	r.start("queues: {acceptBacklog: 7}\n" + plain)
+	before := r.listener()
+	r.edit("queues: {acceptBacklog: 99}\n" + plain)
+	if after := r.listener(); before.Backlog != 7 || after != (listener{before.Inode, 99}) {
+		t.Errorf("the listener went from %+v to %+v", before, after)
+	}
 }
 
 func TestThreadsChangeUnderOpenConnections(t *testing.T) {

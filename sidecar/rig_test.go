@@ -8,9 +8,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/loopcar/loopcar/sidecar/health"
 	"github.com/loopcar/loopcar/test/program"
@@ -105,6 +108,30 @@ func (r *rig) dial(host, port string) net.Conn {
 	r.Cleanup(func() { c.Close() })
 	c.SetDeadline(time.Now().Add(time.Minute))
 	return c
+}
+
+type listener struct {
+	Inode   uint64
+	Backlog uint32
+}
+
+// listener finds the route's socket among the process's descriptors.
+func (r *rig) listener() listener {
+	r.Helper()
+	const tcpListen = 10
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		name, _ := unix.Getsockname(fd)
+		addr, ok := name.(*unix.SockaddrInet4)
+		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+		var stat unix.Stat_t
+		if ok && strconv.Itoa(addr.Port) == r.port && err == nil && info.State == tcpListen && unix.Fstat(fd, &stat) == nil {
+			return listener{stat.Ino, info.Sacked} // which for a listener is its backlog
+		}
+	}
+	r.Fatal("the route has no listener")
+	return listener{}
 }
 
 func (r *rig) echoes(c net.Conn) {

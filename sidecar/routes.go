@@ -1,9 +1,12 @@
 package sidecar
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/loopcar/loopcar/sidecar/config"
 	"github.com/loopcar/loopcar/sidecar/internal/relay"
@@ -26,13 +29,16 @@ func (s *sidecar) prepareRoutes(cfg config.Config, old []*relay.Route) (routes [
 func (s *sidecar) openRoutes(routes []*relay.Route, backlog int) error {
 	var moved []*relay.Route
 	for _, route := range routes {
-		switch other, taken := s.listenerOn(route.Listen.Port()); {
-		case !taken:
-			if err := s.openRoute(route, backlog); err != nil {
-				return err
-			}
-		case other != route.Listen:
+		if s.listeners[route.Listen] != nil {
+			continue
+		}
+		other, taken := s.listenerOn(route.Listen.Port())
+		overlaps := taken && (other.Addr().IsUnspecified() || route.Listen.Addr().IsUnspecified())
+		switch err := s.openRoute(route, backlog); {
+		case overlaps && errors.Is(err, unix.EADDRINUSE):
 			moved = append(moved, route)
+		case err != nil:
+			return err
 		}
 	}
 	// These come last, because the port's old listener has to close first.

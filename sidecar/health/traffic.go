@@ -3,7 +3,8 @@ package health
 import "net/netip"
 
 // Direction is Inbound for connections towards the app, and Outbound for the app's own.
-// A route from loopback to anywhere else is outbound, since only the app can reach it.
+// A route is outbound if it listens on loopback, where only the app can reach it, and
+// its target is not known to be loopback too.
 type Direction string
 
 // The directions.

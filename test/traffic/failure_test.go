@@ -126,6 +126,24 @@ func TestSIGTERMResetsWhatOutlastsTheDrain(t *testing.T) {
 	})
 }
 
+func TestSIGTERMWaitsForNothingThatTheAppLeftBehind(t *testing.T) {
+	each(t, waiting, proxied, func(b *bed) {
+		b.config.Connections.DrainTimeout = config.Duration(time.Hour)
+		b.start()
+		peer, app := b.connect(b.listen(appPort))
+		if b.path == outbound {
+			peer, app = app, peer
+		}
+		b.check(errors.Join(transfer(peer, app, 1), send(app, new(stream), kib), app.Close(), b.sidecar.Signal(syscall.SIGTERM)))
+		if status := b.sidecar.Wait(); status != 0 {
+			b.Errorf("exit status %d", status)
+		}
+		if got, err := receive(peer, new(stream), endless); got != kib || ending(err) != "end" {
+			b.Errorf("the peer got %d bytes, then %v", got, err)
+		}
+	})
+}
+
 func TestSIGTERMFailsNoNewConnection(t *testing.T) {
 	each(t, busy, captured, func(b *bed) {
 		b.start()

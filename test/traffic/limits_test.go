@@ -75,6 +75,30 @@ func TestLimitsHoldExactlyAcrossLoops(t *testing.T) {
 	})
 }
 
+func TestClientAndRateLimitsChangeLive(t *testing.T) {
+	each(t, waiting, shielded, func(b *bed) {
+		first, second := b.otherClient(1), b.otherClient(2)
+		b.config.Threads = config.Threads{Workers: 3, Chooser: config.RoundRobin}
+		b.start()
+		serve(b.listen(appPort), echo)
+		b.admits(first, appPort, 2, 2)
+		b.config.Connections.MaxPerClient = 3
+		b.edit()
+		b.admits(first, appPort, 3, 1)
+		b.admits(second, appPort, 4, 3)
+
+		b.config.Connections.MaxPerClient = 0
+		b.config.Connections.Ports = []config.PortLimit{{Port: appPort, MaxNewPerSecond: 2}}
+		b.config.Queues.MaxPendingConnections, b.config.Queues.PendingTimeout = 1, config.Duration(time.Hour)
+		b.edit()
+		began := time.Now()
+		b.admits(first, appPort, 5, 5)
+		if took := time.Since(began); took < 2*time.Second {
+			b.Errorf("five connections at two a second took only %v", took)
+		}
+	})
+}
+
 func TestConnectionsWaitInOrder(t *testing.T) {
 	each(t, light, shielded, func(b *bed) {
 		const queue = 10

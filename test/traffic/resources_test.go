@@ -96,13 +96,40 @@ func TestStalledReadersFitTheMemoryLimit(t *testing.T) {
 	}
 }
 
+// Closed, its socket would keep the bytes where no limit counts them.
+func TestAFinishedConnectionCountsUntilItsBytesHaveLeft(t *testing.T) {
+	const reply = 2000
+	b := one(t, light, inbound)
+	group := b.newCgroup("memory")
+	group.limitMemory(256 * mib)
+	b.startWith(launch{cgroup: group})
+	l := b.listen(appPort)
+	client, server := b.dialAll(receiveBuffer(1), appPort, 1)[0], b.accept(l)
+	b.check(client.CloseWrite())
+	b.ends(server, "end")
+	b.check(errors.Join(send(server, new(stream), reply), server.Close()))
+	b.awaitPort(appPort, "the whole reply", func(p health.Port) bool { return p.ResponseBytes == reply })
+	// This one is served after the first one's end has reached the loop.
+	laterClient, laterServer := b.connect(l)
+	b.check(transfer(laterServer, laterClient, 1))
+	b.awaitConnections(2, 0)
+	if got, err := receive(client, new(stream), endless); got != reply || ending(err) != "end" {
+		b.Errorf("the client got %d bytes, then %v", got, err)
+	}
+	b.awaitClosed(health.ClosedFinished, 1)
+}
+
+func receiveBuffer(bytes int) net.Dialer {
+	return net.Dialer{Control: func(_, _ string, raw syscall.RawConn) (err error) {
+		return errors.Join(raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF, bytes) }), err)
+	}}
+}
+
 // stallReaders makes clients that do not read, and returns when their server can write no more.
 func (b *bed) stallReaders(n int) (conns []*net.TCPConn) {
 	b.Helper()
 	// The test's own buffers are small, or they would put the whole machine's TCP under memory pressure.
-	small := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		return errors.Join(raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF, 4*kib) }), err)
-	}}
+	small := receiveBuffer(4 * kib)
 	var written atomic.Int64
 	serve(b.listen(appPort), func(conn *net.TCPConn) {
 		for s, err := new(stream), conn.SetWriteBuffer(16*kib); err == nil; written.Add(1) {

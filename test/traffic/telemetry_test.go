@@ -1,13 +1,17 @@
 package traffic
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/loopcar/loopcar/sidecar/config"
 	"github.com/loopcar/loopcar/sidecar/health"
 	"github.com/loopcar/loopcar/test/netns"
 )
@@ -63,6 +67,41 @@ func TestEndingsAreCountedByReason(t *testing.T) {
 		}
 		b.relayedAll(6)
 	})
+}
+
+func TestDebugLogsALineForEachConnection(t *testing.T) {
+	b := one(t, light, inbound)
+	b.start()
+	l := b.listen(appPort)
+	const once script = "client sends 3, server reads 3, server sends 5, client reads 5, client aborts, server drains"
+	b.play(l, once)
+	b.relayedAll(1)
+	b.config.Sidecar.LogLevel = config.Debug
+	b.edit()
+	// That is more than the burst of an Info message.
+	const connections = 50
+	for range connections {
+		b.play(l, once)
+	}
+	b.relayedAll(1 + connections)
+	b.check(b.sidecar.Signal(syscall.SIGTERM))
+	b.sidecar.Wait()
+
+	logged := 0
+	for line := range strings.Lines(b.sidecar.Output()) {
+		var entry struct {
+			Client                      netip.AddrPort
+			Reason                      health.CloseReason
+			RequestBytes, ResponseBytes int
+		}
+		b.check(json.Unmarshal([]byte(line), &entry))
+		if entry.Client.Addr() == b.clientIP && entry.Reason == health.ClosedClientReset && entry.RequestBytes == 3 && entry.ResponseBytes == 5 {
+			logged++
+		}
+	}
+	if logged != connections {
+		t.Errorf("%d lines for %d connections", logged, connections)
+	}
 }
 
 func TestASlowServerIsToldFromASlowNetwork(t *testing.T) {

@@ -20,15 +20,27 @@ func (s *session) connect() {
 		s.dial()
 		return
 	}
-	if addrs, ok := route.Name.Get(func() func([]netip.Addr) { return onLoop(s, s.resolved) }); ok {
+	addrs, withdraw := route.Name.Get(func() func([]netip.Addr) { return onLoop(s, s.resolved) })
+	if withdraw == nil {
 		s.resolved(addrs)
 		return
 	}
+	s.setup.withdraw = withdraw
 	s.conns[client].PauseReads()
 	s.arm()
 }
 
+// stopWaiting makes do with the name's last good answer, if it has had one.
+func (s *session) stopWaiting() {
+	s.setup.withdraw()
+	addrs, _ := s.setup.route.Name.Last()
+	s.resolved(addrs)
+}
+
 func (s *session) resolved(addrs []netip.Addr) {
+	if s.phase != resolving {
+		return // the answer crossed with stopWaiting
+	}
 	s.setup.untried = addrs
 	s.dialNext(errUnresolved)
 }
@@ -103,7 +115,7 @@ func (s *session) connected() {
 	s.port.Connect.Observe(now - s.active)
 	s.countDestination()
 	preamble, early := s.preamble(), len(s.setup.early)
-	s.inPod = s.setup.route == nil || s.outbound || s.flow.Server.Addr().IsLoopback()
+	s.inPod = s.setup.route == nil || s.outbound || s.setup.route.Config.Target.Host == "" || s.flow.Server.Addr().IsLoopback()
 	s.setup = nil
 	s.phase, s.active, s.checked = relaying, now, now
 	if len(preamble) > 0 {
@@ -133,7 +145,7 @@ func (s *session) giveUp(cause error) {
 }
 
 func (s *session) countDestination() {
-	if s.outbound {
+	if s.outbound && s.flow.Server.IsValid() {
 		s.destination = s.relay.Telemetry.Dialled(s.flow.Server)
 	}
 }

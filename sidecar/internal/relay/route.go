@@ -3,6 +3,7 @@ package relay
 import (
 	"net/netip"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -41,7 +42,8 @@ func (r *Relay) NewRoute(c config.Route) *Route {
 
 // MayBeOutbound reports whether the route can carry the app's own connections out of the pod.
 func (r *Route) MayBeOutbound() bool {
-	return r.Listen.Addr().IsLoopback() && (r.Name != nil || r.addr.IsValid() && !r.addr.IsLoopback())
+	named := r.Name != nil && !strings.EqualFold(r.Config.Target.Host, "localhost")
+	return r.Listen.Addr().IsLoopback() && (named || r.addr.IsValid() && !r.addr.IsLoopback())
 }
 
 // knownTarget is where the route leads for a client that dialled the given
@@ -68,7 +70,8 @@ func (r *Route) locate(s eventloop.Socket, peer netip.AddrPort) (origin, error) 
 	target := r.knownTarget(local.Addr())
 	o := origin{health.Inbound, capture.Flow{Client: peer, Server: netip.AddrPortFrom(target, r.Config.Target.Port)}, r}
 	// Only the app can reach loopback, so from there to anywhere else is its own traffic.
-	if r.MayBeOutbound() && target.IsValid() && !target.IsLoopback() {
+	// So is that to a name that has yet to resolve, which must not wait for an inbound slot.
+	if r.MayBeOutbound() && !target.IsLoopback() {
 		o.direction = health.Outbound
 	}
 	return o, err

@@ -69,7 +69,7 @@ type session struct {
 	outbound bool
 	inPod    bool // the side that is not remote is known to be in this pod
 	narrow   bool // the sockets' buffers are budgeted
-	inFlight bool // the last check found bytes that a peer had yet to acknowledge
+	inFlight bool // the last look found bytes that a peer had yet to acknowledge
 }
 
 // setup is what a session needs only until it is relaying.
@@ -80,6 +80,8 @@ type setup struct {
 	header proxyproto.Header
 	// untried is the target's addresses that are left, should this one fail.
 	untried []netip.Addr
+	// withdraw is set if the session has had to wait for a lookup.
+	withdraw func()
 }
 
 // begin makes a session for an accepted connection, if there is room for one.
@@ -163,6 +165,9 @@ func (s *session) end(age time.Duration) {
 	}
 	if s.destination != nil {
 		s.destination.Open.Add(-1)
+	}
+	if s.phase == resolving && s.setup.withdraw != nil {
+		s.setup.withdraw()
 	}
 	switch {
 	case s.phase == queued:

@@ -93,9 +93,10 @@ func (s *session) streamEnded(from side) {
 // finish closes both sides cleanly, and reports whether they are gone.
 func (s *session) finish() bool {
 	// A closed socket keeps its unsent bytes, charged to the container but out of
-	// the budget's sight. So a wide one stays open until they have left.
+	// the budget's sight. So it stays open until they have left. A narrow one
+	// seldom has any, and is asked only if the last look found some.
 	for _, from := range [...]side{client, server} {
-		if s.windows[from].Wide() && s.unsent(from.other()) {
+		if (s.windows[from].Wide() || s.narrow && s.inFlight) && s.unsent(from.other()) {
 			return false
 		}
 	}

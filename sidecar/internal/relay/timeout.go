@@ -18,6 +18,9 @@ const (
 	// minPoll is the first wait for a socket to empty, of which the kernel gives no notice.
 	minPoll = 2 * time.Millisecond
 
+	// refreshWait is how long a connection waits for a lookup when it has an older answer to fall back on.
+	refreshWait = time.Second
+
 	// abandonedAfter is how long a drain waits on a silent connection that the app has
 	// finished with. The app has most likely exited, as a Job's does, with it open.
 	abandonedAfter = time.Second
@@ -60,7 +63,12 @@ func (s *session) timeout() (moment, outcome) {
 	settings := s.relay.settings.Load()
 	limits := &settings.Connections
 	switch s.phase {
-	case readingHeader, resolving:
+	case readingHeader:
+		return s.active + time.Duration(limits.ConnectTimeout), connectFailed
+	case resolving:
+		if s.flow.Server.IsValid() {
+			return s.active + min(time.Duration(limits.ConnectTimeout), refreshWait), connectFailed
+		}
 		return s.active + time.Duration(limits.ConnectTimeout), connectFailed
 	case queued:
 		return s.active + settings.PendingTimeout, connectFailed
@@ -123,7 +131,7 @@ func (s *session) ring() {
 		}
 		return // or its verdict is on the way
 	case s.phase == resolving:
-		s.giveUp(errUnresolved)
+		s.stopWaiting()
 	case s.phase == connecting:
 		s.conns[server].Abort()
 		return
@@ -186,6 +194,7 @@ func (s *session) info(which side) (info unix.TCPInfo, ok bool) {
 func (s *session) sample() {
 	if info, ok := s.info(s.remote()); ok {
 		s.record(&info)
+		s.inFlight = info.Notsent_bytes > 0
 	}
 }
 

@@ -33,7 +33,7 @@ type Name struct {
 	err      error        // of the last lookup
 	asked    time.Time
 	underWay bool
-	waiters  []func([]netip.Addr)
+	waiters  map[*func([]netip.Addr)]struct{}
 }
 
 // New returns a name that has yet to be looked up.
@@ -41,20 +41,29 @@ func New(host string, offload Offload) *Name {
 	return &Name{host: host, offload: offload, lookup: net.DefaultResolver.LookupNetIP}
 }
 
-// Get returns the addresses to dial, if it can at once. Otherwise it returns
-// false, having called notify, and later calls the function that notify returned
-// from another goroutine. There are no addresses if the name has never resolved.
+// Get returns the addresses to dial, if it can at once. Otherwise it calls notify,
+// and later calls the function that notify returned from another goroutine. Only
+// then does it return withdraw, which forgets that function unless its call is
+// under way. There are no addresses if the name has never resolved.
 //
 // While lookups fail, the last good answer stands and nobody waits.
-func (n *Name) Get(notify func() func([]netip.Addr)) ([]netip.Addr, bool) {
+func (n *Name) Get(notify func() func([]netip.Addr)) (addrs []netip.Addr, withdraw func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	age := n.refresh()
 	if !n.underWay || len(n.addrs) > 0 && (age < staleAfter || n.err != nil) {
-		return n.addrs, true
+		return n.addrs, nil
 	}
-	n.waiters = append(n.waiters, notify())
-	return nil, false
+	if n.waiters == nil {
+		n.waiters = map[*func([]netip.Addr)]struct{}{}
+	}
+	waiter := notify()
+	n.waiters[&waiter] = struct{}{}
+	return nil, func() {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		delete(n.waiters, &waiter)
+	}
 }
 
 // Refresh looks the name up, unless that was done in the last second.
@@ -98,7 +107,7 @@ func (n *Name) resolve(ctx context.Context) {
 	addrs, waiters := n.addrs, n.waiters
 	n.err, n.asked, n.underWay, n.waiters = err, time.Now(), false, nil
 	n.mu.Unlock()
-	for _, waiter := range waiters {
-		waiter(addrs)
+	for waiter := range waiters {
+		(*waiter)(addrs)
 	}
 }

@@ -35,7 +35,8 @@ func (z *zone) name() *Name {
 func expect(t *testing.T, n *Name, wantWait bool, want ...string) {
 	t.Helper()
 	later := make(chan []netip.Addr, 1)
-	addrs, ok := n.Get(func() func([]netip.Addr) { return func(addrs []netip.Addr) { later <- addrs } })
+	addrs, withdraw := n.Get(func() func([]netip.Addr) { return func(addrs []netip.Addr) { later <- addrs } })
+	ok := withdraw == nil
 	if !ok {
 		addrs = <-later
 	}
@@ -68,6 +69,15 @@ func TestANameIsFollowedAsItChanges(t *testing.T) {
 		if z.lookups != 3 {
 			t.Errorf("%d lookups, want 3", z.lookups)
 		}
+	})
+}
+
+func TestAWaiterThatLeavesIsForgotten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := (&zone{addr: "192.0.2.1"}).name()
+		_, withdraw := n.Get(func() func([]netip.Addr) { return func([]netip.Addr) { t.Error("it was called") } })
+		withdraw()
+		expect(t, n, true, "192.0.2.1")
 	})
 }
 
