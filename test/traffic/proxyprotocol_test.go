@@ -103,3 +103,19 @@ func TestABadHeaderClosesThatConnectionAlone(t *testing.T) {
 	}
 	b.awaitRefused(health.RefusedProxyHeader, uint64(len(headers)))
 }
+
+func TestACrowdWithoutHeadersLeavesRoomForOtherRoutes(t *testing.T) {
+	b := one(t, light, route)
+	b.config.Traffic.Routes[0].ProxyProtocol.Accept = true
+	b.config.Connections.ConnectTimeout = config.Duration(time.Hour)
+	b.startWith(launch{descriptors: 256})
+	serve(b.listen(appPort+1), echo)
+	room := b.health().Connections.Limit
+	for range 2 * room {
+		if conn, err := b.from.Dial(b.address(appPort)); err == nil {
+			b.keep(conn, nil)
+		}
+	}
+	b.awaitRefused(health.RefusedCapacity, uint64(room+room/8))
+	b.echoing(appPort + 1)
+}

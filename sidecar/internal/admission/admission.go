@@ -137,6 +137,15 @@ func (c *Controller) Enter(t *Ticket, direction health.Direction, probe bool) bo
 	return true
 }
 
+// MayDelay reports whether a connection that has entered may take its time before
+// Admit. Those that do could otherwise leave no room for anyone else.
+func (c *Controller) MayDelay(t *Ticket) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	undecided := c.inbound - c.pod.count - c.pending
+	return t.outbound || t.probe || !c.crowded() || undecided <= c.share()/8
+}
+
 func (c *Controller) taken(t *Ticket) *int {
 	switch {
 	case t.reserve:

@@ -17,6 +17,10 @@ type headerReader session
 
 func (h *headerReader) OnOpen(c eventloop.Context) {
 	s := (*session)(h)
+	if !s.relay.Admission.MayDelay(&s.ticket) {
+		s.refuse(health.RefusedCapacity)
+		return
+	}
 	c.SetReadLimit(headerRead)
 	s.enter(readingHeader)
 	s.arm()
