@@ -2,6 +2,7 @@ package eventloop
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net"
 	"strings"
@@ -158,6 +159,32 @@ func TestReusedDescriptorGetsNothingOfTheOldConnection(t *testing.T) {
 	equal(t, "the old event reached the newcomer", touched, false)
 	ok(t, expect(server, []byte("fresh")))
 	equal(t, "newcomer's input", h.input.Len(), 0)
+}
+
+func TestResetThatWasAlreadySelectedDoesNotReachTheNextInItsSlot(t *testing.T) {
+	r := newRig(t, Options{})
+	target, next := plainServer(t)
+	_, dialler := r.accept()
+	var doomed [2]*Channel
+	var peers [2]*net.TCPConn
+	for i := range doomed {
+		// Whichever hears of its reset first closes the other, whose event is then still to come.
+		peers[i], doomed[i] = r.accept(&hooks{close: func(_ Context, err error) {
+			if !errors.Is(err, ErrAborted) {
+				doomed[1-i].conn.Abort()
+				must(dialler.conn.Dial(target, SocketOptions{}, echoer{}))
+			}
+		}})
+	}
+	release := r.block(r.loop)
+	for i, peer := range peers {
+		reset(peer)
+		eventually(t, "the reset has arrived", func() bool {
+			return must(doomed[i].conn.Socket().Info()).State == unix.BPF_TCP_CLOSE
+		})
+	}
+	release()
+	ping(t, next())
 }
 
 func TestNowIsWhenTheEventBegan(t *testing.T) {

@@ -131,6 +131,23 @@ func TestLagCountsTheWaitBehindASlowHandler(t *testing.T) {
 	}
 }
 
+func TestLagCountsInputThatCameDuringASlowTask(t *testing.T) {
+	const slow = 10 * time.Millisecond
+	r := newRig(t, Options{})
+	served := make(chan Histogram, 1)
+	peer, _ := r.accept(&hooks{read: func(Context, []byte) { served <- r.loop.Stats().Lag }})
+	// On a busy machine, a select that did not sleep can take as long as one that did.
+	eventually(t, "the wait is counted", func() bool {
+		var before Histogram
+		r.on(func() {
+			before = r.loop.Stats().Lag
+			peer.Write([]byte{1})
+			time.Sleep(slow)
+		})
+		return take(t, "the read", served).Since(before).Sum >= slow
+	})
+}
+
 func TestHistogramPutsEachDurationInItsBucket(t *testing.T) {
 	var none Histogram
 	equal(t, "quantile of nothing", none.Quantile(0.99), 0)

@@ -30,6 +30,32 @@ func TestMoveKeepsUnsentBytesAlarmsAndThePause(t *testing.T) {
 	equal(t, "further rings", len(rungOn), 0)
 }
 
+func TestConnectionBetweenLoopsIsNotReadAndKeepsToTheBound(t *testing.T) {
+	r := newRig(t, Options{Workers: 2, MaxPendingTasks: 16})
+	to, h := r.Workers()[1], newRecorder()
+	peer, ch := r.accept(pauser, h)
+	pour(peer, []byte("waiting"))
+	eventually(t, "all has arrived", func() (all bool) {
+		r.with(ch, func(c *Conn) { all = c.has(hungUp) })
+		return all
+	})
+	release := r.block(to)
+	r.with(ch, func(c *Conn) {
+		c.ResumeReads()
+		c.MoveTo(to)
+	})
+	eventually(t, "it has left", func() bool { return r.loop.Stats().Channels == 0 })
+	r.on(func() {})
+	equal(t, "bytes read on the way", h.input.Len(), 0)
+	for range 16 {
+		ok(t, ch.Execute(func(*Conn) {}))
+	}
+	wantError(t, "a call over the bound", ch.Execute(func(*Conn) {}), ErrQueueFull)
+	release()
+	take(t, "the end of input", h.ends)
+	equal(t, "input", h.input.String(), "waiting")
+}
+
 func TestAlarmsLeftInTheOldQueueRingOnceOnTheNewLoop(t *testing.T) {
 	const alarms = 1000 // more than one turn's budget
 	r := newRig(t, Options{Workers: 2, IORatio: 99})

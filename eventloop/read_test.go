@@ -2,6 +2,7 @@ package eventloop
 
 import (
 	"bytes"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -116,6 +117,25 @@ func TestOneConnectionGetsAtMost16ReadsInATurn(t *testing.T) {
 	for _, reads := range perTurn {
 		equal(t, "reads in a turn", reads, 16)
 	}
+}
+
+func TestOneConnectionGetsAbout256KiBInATurn(t *testing.T) {
+	r := newRig(t, Options{})
+	fd, peer := socketPair()
+	defer unix.Close(peer)
+	perTurn, total, done := map[uint64]int{}, 0, make(chan struct{})
+	must(unix.Write(peer, make([]byte, smallRead)))
+	must(r.loop.Register(Socket(fd), &hooks{read: func(c Context, data []byte) {
+		perTurn[r.loop.turns()] += len(data)
+		if total += len(data); total < 2<<20 {
+			unix.Write(peer, data) // so that the input never runs out
+			return
+		}
+		c.Close()
+		close(done)
+	}}))
+	take(t, "all the input", done)
+	equal(t, "most bytes in a turn", slices.Max(slices.Collect(maps.Values(perTurn))), 256<<10)
 }
 
 func TestPingBesideAFloodIsServedWithinAFewTurns(t *testing.T) {

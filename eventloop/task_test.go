@@ -180,6 +180,22 @@ func TestSpentBudgetEndsTheTaskPhaseAfter64TasksUnlessIORatioIs100(t *testing.T)
 	}
 }
 
+func TestTimeSpentOnIOBuysTimeForTasks(t *testing.T) {
+	r := newRig(t, Options{IORatio: 1})
+	turns := make(chan uint64, 2)
+	peer, _ := r.accept(&hooks{read: func(Context, []byte) {
+		turns <- r.loop.turns()
+		for range 200 {
+			r.loop.Execute(func() {})
+		}
+		r.loop.Execute(func() { turns <- r.loop.turns() })
+		time.Sleep(100 * time.Millisecond) // worth ten seconds of tasks
+	}})
+	say(t, peer, "x")
+	first := take(t, "the read", turns)
+	equal(t, "the last task's turn", take(t, "the last task", turns), first)
+}
+
 func TestTurnIsKeysThenTasksThenTimersThenTailTasks(t *testing.T) {
 	r := newRig(t, Options{IORatio: 100})
 	var order []string

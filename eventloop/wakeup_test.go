@@ -51,6 +51,16 @@ func TestDistantTimersNeverDelayATask(t *testing.T) {
 	}
 }
 
+func TestDistantTimersDoNotFillASleepersQueue(t *testing.T) {
+	r := newRig(t, Options{MaxPendingTasks: 16})
+	must(r.loop.Schedule(time.Hour, func() {}))
+	r.settle()
+	for range 16 {
+		must(r.loop.Schedule(2*time.Hour, func() {}))
+	}
+	eventually(t, "there is room", func() bool { return r.loop.Stats().PendingTasks < 16 })
+}
+
 func TestOnlyASleeperThatWouldBeLateIsSignalled(t *testing.T) {
 	r := newRig(t, Options{})
 	must(r.loop.Schedule(time.Hour, func() {}))
