@@ -26,15 +26,14 @@ func (s *sidecar) Health() health.Report {
 	}
 	s.monitor.Assess(s.sample(), &report)
 
-	problems := []health.Problem{}
+	var problems []health.Problem
 	s.mu.Lock()
 	report.Revision, report.Capturing = s.inForce.Revision, s.captures
 	for _, reason := range slices.Sorted(maps.Keys(s.problems)) {
 		problems = append(problems, health.Problem{Reason: reason, Message: s.problems[reason]})
 	}
 	s.mu.Unlock()
-	problems = append(problems, report.Problems...)
-	report.Problems = append(problems, unresolved(s.currentRoutes())...)
+	report.Problems = slices.Concat(problems, report.Problems, unresolved(s.currentRoutes()))
 	report.Healthy = !slices.ContainsFunc(report.Problems, func(p health.Problem) bool { return p.Reason.Unhealthy() })
 	return report
 }
