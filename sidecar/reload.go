@@ -2,6 +2,7 @@ package sidecar
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -69,6 +70,10 @@ func (s *sidecar) retry(ctx context.Context) {
 
 // adopt puts a file's content in force, or changes nothing.
 func (s *sidecar) adopt(ctx context.Context, data []byte) error {
+	if len(data) == 0 {
+		// A write that has only begun, or a deleted annotation, must not lift every limit.
+		return errors.New("the file is empty; write {} for the defaults")
+	}
 	cfg, unknown, err := config.Parse(data)
 	if err != nil {
 		return err

@@ -74,12 +74,19 @@ func TestAFailedReloadChangesNothingAndIsTriedAgain(t *testing.T) {
 	r.echoes(c) // its route is gone, but it is not
 }
 
-func TestAMissingFileLeavesTheLastGoodOne(t *testing.T) {
-	r := newRig(t)
-	r.start(plain)
-	os.Remove(r.options.ConfigFile)
-	r.awaitProblem(health.ConfigRejected, "no such file")
-	r.echoes(r.dial("127.0.0.1", r.port))
+func TestAMissingOrEmptyFileLeavesTheLastGoodOne(t *testing.T) {
+	for cause, spoil := range map[string]func(string) error{
+		"no such file": os.Remove,
+		"is empty":     func(path string) error { return os.Truncate(path, 0) },
+	} {
+		r := newRig(t)
+		r.start(plain)
+		if err := spoil(r.options.ConfigFile); err != nil {
+			t.Fatal(err)
+		}
+		r.awaitProblem(health.ConfigRejected, cause)
+		r.echoes(r.dial("127.0.0.1", r.port))
+	}
 }
 
 func TestWarningsAreNotIllHealth(t *testing.T) {
