@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/go-cmp/cmp"
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -40,7 +41,7 @@ func badPoliciesAreRefusedByField(s scene) {
 		"{loop: {stallThreshold: 9ms}}":                                            "spec.loop.stallThreshold: .*from 10ms to 1h",
 		"{connections: {idleTimeout: 1d}}":                                         "spec.connections.idleTimeout: .*must be a duration",
 		"{connections: {idleTimeout: 9999999999999h}}":                             "spec.connections.idleTimeout: .*must be a duration",
-		"{connections: {ports: [{port: 80}, {port: 80}]}}":                         "spec.connections.ports.1.: Duplicate",
+		"{connections: {ports: [{port: 80}, {port: 80}]}}":                         "spec.connections.ports: .*same port",
 		"{connections: {ports: [{port: 15490}]}}":                                  "spec.connections.ports.0..port: .*own ports",
 		"{traffic: {outbound: {excludeCIDRs: [10.0.0.1]}}}":                        "spec.traffic.outbound.excludeCIDRs.0.: .*must be a CIDR",
 		"{traffic: {inbound: {excludePorts: [65536]}}}":                            "spec.traffic.inbound.excludePorts.0.",
@@ -49,7 +50,7 @@ func badPoliciesAreRefusedByField(s scene) {
 		"{selector: {matchExpressions: [{key: a, operator: In}]}}":                 "spec.selector.matchExpressions.0..values",
 		"{sidecar: {resources: {limits: {memory: 1Mi}}}}":                          "spec.sidecar.resources.limits.memory",
 		"{sidecar: {resources: {requests: {cpu: 2}, limits: {cpu: 1500m}}}}":       "spec.sidecar.resources.requests.cpu: .*above limits.cpu",
-		routes(route("a", "port: 1", "port: 2"), route("a", "port: 3", "port: 2")): "spec.traffic.routes.1.: Duplicate",
+		routes(route("a", "port: 1", "port: 2"), route("a", "port: 3", "port: 2")): "spec.traffic.routes: .*same name",
 		routes(route("a", "port: 1", "port: 2"), route("b", "port: 1", "port: 2")): "spec.traffic.routes: .*same listen.port",
 		routes(route("a", "port: 15400", "port: 2")):                               "spec.traffic.routes.0..listen.port: .*own ports",
 		routes(route("a", "port: 1", "port: 15401")):                               "spec.traffic.routes.0..target.port: .*own ports",
@@ -62,6 +63,43 @@ func badPoliciesAreRefusedByField(s scene) {
 			s.t.Errorf("%s: want %q, have %v", spec, want, err)
 		}
 	}
+}
+
+// applyCanEmptyAnyPart empties each object and list of a spec in turn, by server-side apply.
+func applyCanEmptyAnyPart(s scene) {
+	const full = `{selector: {matchLabels: {a: b}, matchExpressions: [{key: c, operator: Exists}]},
+  threads: {workers: 1}, loop: {ioRatio: 1}, queues: {writeBuffer: {low: 1Ki}}, connections: {ports: [{port: 1}]},
+  traffic: {inbound: {excludePorts: [1]}, outbound: {excludeCIDRs: ["::/0"]}, routes: [{name: a, listen: {port: 1}, target: {port: 2}}]},
+  sidecar: {resources: {requests: {cpu: 1}, limits: {cpu: 1}}}}`
+	var root map[string]any
+	check(s.t, yaml.Unmarshal([]byte("spec: "+full), &root))
+	try := func() {
+		spec, err := json.Marshal(root["spec"])
+		var want v1alpha1.LoopPolicySpec
+		check(s.t, errors.Join(err, json.Unmarshal(spec, &want)))
+		s.apply(full)
+		s.apply(string(spec))
+		if diff := cmp.Diff(want, s.get().Spec); diff != "" {
+			s.t.Errorf("%s is stored otherwise:\n%s", spec, diff)
+		}
+	}
+	var emptyEach func(map[string]any)
+	emptyEach = func(parent map[string]any) {
+		for name, value := range parent {
+			switch value := value.(type) {
+			case map[string]any:
+				emptyEach(value)
+				parent[name] = map[string]any{}
+				try()
+			case []any:
+				parent[name] = []any{}
+				try()
+			}
+			parent[name] = value
+		}
+	}
+	emptyEach(root)
+	s.awaitReady(0)
 }
 
 // tryCreate returns the policy as the API server would store it, or the API server's refusal.

@@ -28,6 +28,7 @@ type LoopPolicy struct {
 
 	// Which pods the policy selects, and what it sets for them.
 	// +optional
+	// +nullable
 	Spec LoopPolicySpec `json:"spec,omitzero"`
 	// What the selected pods' sidecars report.
 	// +optional
@@ -61,6 +62,8 @@ type LoopPolicySpec struct {
 }
 
 // Selector is a label selector whose size is bounded.
+//
+// +structType=atomic
 type Selector struct {
 	// Labels that a pod must have.
 	// +optional

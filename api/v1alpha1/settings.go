@@ -4,24 +4,33 @@ import "k8s.io/apimachinery/pkg/api/resource"
 
 // Settings are the fields that policies merge. A nil pointer, a nil list and an
 // empty string are unset; an empty list is set, and hides other policies' lists.
+//
+// When server-side apply takes the last member out of an object it leaves null, and it drops a
+// keyed list that it has emptied. So every group is nullable, and every other field is atomic.
 type Settings struct {
 	// Sizes the event loop group.
 	// +optional
+	// +nullable
 	Threads Threads `json:"threads,omitzero"`
 	// Tunes each event loop.
 	// +optional
+	// +nullable
 	Loop Loop `json:"loop,omitzero"`
 	// Bounds everything that can wait.
 	// +optional
+	// +nullable
 	Queues Queues `json:"queues,omitzero"`
 	// Limits and times the relayed connections.
 	// +optional
+	// +nullable
 	Connections Connections `json:"connections,omitzero"`
 	// Says which connections reach the sidecar.
 	// +optional
+	// +nullable
 	Traffic Traffic `json:"traffic,omitzero"`
 	// Configures the sidecar's container.
 	// +optional
+	// +nullable
 	Sidecar Sidecar `json:"sidecar,omitzero"`
 }
 
@@ -123,6 +132,7 @@ const (
 
 // WriteBuffer holds the water marks of one connection's unsent bytes.
 //
+// +structType=atomic
 // +kubebuilder:validation:XValidation:rule="!has(self.low) || !has(self.high) || !(string(self.low) + string(self.high)).matches('^[0-9.kKMGim]{1,40}$') || !quantity(string(self.low)).isGreaterThan(quantity(string(self.high)))",message="must not be above high",fieldPath=".low"
 type WriteBuffer struct {
 	// Reading from the other side resumes below this. Default: 32Ki.
@@ -149,9 +159,9 @@ type Connections struct {
 	MaxPerClient *int32 `json:"maxPerClient,omitempty"`
 	// Limits for single ports of the app, one entry a port.
 	// +optional
-	// +listType=map
-	// +listMapKey=port
+	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, a.port == b.port))",message="two entries have the same port"
 	Ports []PortLimit `json:"ports,omitzero"`
 	// How long the sidecar waits for a target to accept. Default: 10s.
 	// +optional

@@ -10,6 +10,7 @@ type Sidecar struct {
 	// The container's resources, which are then fitted to the pod and to the namespace's LimitRange.
 	// A running pod keeps those that it was created with. Default: as the operator was installed.
 	// +optional
+	// +nullable
 	Resources Resources `json:"resources,omitzero"`
 }
 
@@ -32,9 +33,11 @@ const (
 type Resources struct {
 	// What the scheduler reserves.
 	// +optional
+	// +nullable
 	Requests Requests `json:"requests,omitzero"`
 	// What the container may use at most.
 	// +optional
+	// +nullable
 	Limits Limits `json:"limits,omitzero"`
 }
 

@@ -13,15 +13,17 @@ type Traffic struct {
 	OnSidecarFailure FailurePolicy `json:"onSidecarFailure,omitempty"`
 	// Selects the captured connections to the pod.
 	// +optional
+	// +nullable
 	Inbound Inbound `json:"inbound,omitzero"`
 	// Selects the captured connections from the pod.
 	// +optional
+	// +nullable
 	Outbound Outbound `json:"outbound,omitzero"`
 	// Listening ports that the sidecar relays to a target, in any mode. Names and listening ports are unique.
 	// +optional
-	// +listType=map
-	// +listMapKey=name
+	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, a.name == b.name))",message="two routes have the same name"
 	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, a.listen.port == b.listen.port))",message="two routes have the same listen.port"
 	Routes []Route `json:"routes,omitzero"`
 }

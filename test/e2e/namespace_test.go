@@ -77,7 +77,7 @@ func (ns namespace) apply(manifest string) {
 // setPolicy creates or replaces the namespace's policy, given its spec in YAML.
 func (ns namespace) setPolicy(spec string) {
 	ns.t.Helper()
-	body, err := yaml.YAMLToJSON([]byte(`{apiVersion: loopcar.io/v1alpha1, kind: LoopPolicy, metadata: {name: ` + policyName + `}, spec: {priority: 0, ` + spec + `}}`))
+	body, err := yaml.YAMLToJSON([]byte(`{apiVersion: loopcar.io/v1alpha1, kind: LoopPolicy, metadata: {name: ` + policyName + `}, spec: {` + spec + `}}`))
 	must(ns.t, err)
 	policy := &v1alpha1.LoopPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: ns.name, Name: policyName}}
 	must(ns.t, kube.Patch(ns.t.Context(), policy, client.RawPatch(types.ApplyPatchType, body), client.FieldOwner("e2e")))

@@ -87,9 +87,11 @@ spec:
             type: object
           spec:
             description: Which pods the policy selects, and what it sets for them.
+            nullable: true
             properties:
               connections:
                 description: Limits and times the relayed connections.
+                nullable: true
                 properties:
                   connectTimeout:
                     description: 'How long the sidecar waits for a target to accept.
@@ -197,12 +199,14 @@ spec:
                       type: object
                     maxItems: 64
                     type: array
-                    x-kubernetes-list-map-keys:
-                    - port
-                    x-kubernetes-list-type: map
+                    x-kubernetes-list-type: atomic
+                    x-kubernetes-validations:
+                    - message: two entries have the same port
+                      rule: self.all(a, self.exists_one(b, a.port == b.port))
                 type: object
               loop:
                 description: Tunes each event loop.
+                nullable: true
                 properties:
                   ioRatio:
                     description: 'The percentage of a busy loop''s time that goes
@@ -238,6 +242,7 @@ spec:
                 type: integer
               queues:
                 description: Bounds everything that can wait.
+                nullable: true
                 properties:
                   acceptBacklog:
                     description: 'The kernel''s backlog for each listener, which net.core.somaxconn
@@ -321,6 +326,7 @@ spec:
                             && !quantity(string(self)).isLessThan(quantity('1Ki'))
                             && !quantity(string(self)).isGreaterThan(quantity('64Mi'))
                     type: object
+                    x-kubernetes-map-type: atomic
                     x-kubernetes-validations:
                     - fieldPath: .low
                       message: must not be above high
@@ -388,8 +394,10 @@ spec:
                     - message: every key must be a label name, such as app or example.com/tier
                       rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                 type: object
+                x-kubernetes-map-type: atomic
               sidecar:
                 description: Configures the sidecar's container.
+                nullable: true
                 properties:
                   logLevel:
                     description: 'The least severe level that is logged. Debug adds
@@ -403,9 +411,11 @@ spec:
                     description: |-
                       The container's resources, which are then fitted to the pod and to the namespace's LimitRange.
                       A running pod keeps those that it was created with. Default: as the operator was installed.
+                    nullable: true
                     properties:
                       limits:
                         description: What the container may use at most.
+                        nullable: true
                         properties:
                           cpu:
                             anyOf:
@@ -436,6 +446,7 @@ spec:
                         type: object
                       requests:
                         description: What the scheduler reserves.
+                        nullable: true
                         properties:
                           cpu:
                             anyOf:
@@ -479,6 +490,7 @@ spec:
                 type: object
               threads:
                 description: Sizes the event loop group.
+                nullable: true
                 properties:
                   boss:
                     description: 'The number of acceptor loops. With 0 the workers
@@ -503,9 +515,11 @@ spec:
                 type: object
               traffic:
                 description: Says which connections reach the sidecar.
+                nullable: true
                 properties:
                   inbound:
                     description: Selects the captured connections to the pod.
+                    nullable: true
                     properties:
                       enabled:
                         description: 'Whether they are captured. Default: true.'
@@ -542,6 +556,7 @@ spec:
                     type: string
                   outbound:
                     description: Selects the captured connections from the pod.
+                    nullable: true
                     properties:
                       enabled:
                         description: 'Whether they are captured. A captured connection
@@ -656,10 +671,10 @@ spec:
                       type: object
                     maxItems: 64
                     type: array
-                    x-kubernetes-list-map-keys:
-                    - name
-                    x-kubernetes-list-type: map
+                    x-kubernetes-list-type: atomic
                     x-kubernetes-validations:
+                    - message: two routes have the same name
+                      rule: self.all(a, self.exists_one(b, a.name == b.name))
                     - message: two routes have the same listen.port
                       rule: self.all(a, self.exists_one(b, a.listen.port == b.listen.port))
                 type: object
