@@ -2,9 +2,11 @@ package controllers_test
 
 import (
 	"bytes"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -100,6 +102,20 @@ func TestChartValuesReachTheOperator(t *testing.T) {
 		"--set=sidecar.resources.limits.cpu=2,sidecar.resources.limits.memory=null,sidecar.guaranteedResources.cpu=1",
 	))); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestInstallCheckIsPlacedByNodeAlone(t *testing.T) {
+	objects := render(t, `--set-json=operator={"affinity":{"nodeAffinity":{},"podAntiAffinity":{}},"tolerations":[{"operator":"Exists"}]}`)
+	for name, want := range map[string][]string{
+		"Deployment/" + install.DeploymentName: {"nodeAffinity", "podAntiAffinity"},
+		"Job/loopcar-install-check":            {"nodeAffinity"},
+	} {
+		spec, _, _ := unstructured.NestedMap(objects[name].Object, "spec", "template", "spec")
+		affinity, _, _ := unstructured.NestedMap(spec, "affinity")
+		if !slices.Equal(slices.Sorted(maps.Keys(affinity)), want) || spec["tolerations"] == nil || spec["nodeSelector"] == nil {
+			t.Errorf("%s: %v", name, spec)
+		}
 	}
 }
 

@@ -20,6 +20,7 @@ operator:
       memory: 256Mi
   podLabels: {}
   podAnnotations: {}
+  # Scheduling, as in a pod's spec. The install check's pod takes the same, less affinity to other pods.
   priorityClassName: ""
   nodeSelector:
     kubernetes.io/os: linux
@@ -57,7 +58,7 @@ webhook:
   # While no replica answers, Fail holds back pods that ask for the sidecar, and Ignore starts them without it.
   failurePolicy: Fail
   timeoutSeconds: 10
-  # The life of the certificate, which is replaced after two thirds of it.
+  # The life of the certificate, which is replaced after two thirds of it. At least 30s, or 1h with cert-manager.
   certificateValidity: 8760h
   certManager:
     # Have cert-manager issue the certificate, instead of the operator.

@@ -24,7 +24,9 @@ spec:
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
-      {{- include "loopcar.placement" .Values.operator | trim | nindent 6 }}
+      {{- /* Anti-affinity that gives each replica a node of its own could leave none for this pod. */}}
+      {{- $placement := merge (dict "affinity" (pick (.Values.operator.affinity | default dict) "nodeAffinity")) (omit .Values.operator "affinity") }}
+      {{- include "loopcar.placement" $placement | trim | nindent 6 }}
       containers:
         - name: check
           image: {{ include "loopcar.image" (list .Values.operator.image .Chart) | quote }}
