@@ -2,26 +2,43 @@ package controllers_test
 
 import (
 	"encoding/json"
+	"strings"
 	"testing"
 
 	lua "github.com/yuin/gopher-lua"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/loopcar/loopcar/api/v1alpha1"
 )
 
-// argoHealth runs the health check as Argo CD does, in gopher-lua with the object as a global.
-func argoHealth(t *testing.T, policy *v1alpha1.LoopPolicy) (status, message string) {
+// argoHealth runs the health check as Argo CD does: in gopher-lua, without the string library, and with the object as a global.
+func argoHealth(t testing.TB, policy any) (status, message string) {
 	t.Helper()
 	data, err := json.Marshal(policy)
 	check(t, err)
 	var object any
 	check(t, json.Unmarshal(data, &object))
-	state := lua.NewState()
+	state := lua.NewState(lua.Options{SkipOpenLibs: true})
 	defer state.Close()
+	lua.OpenBase(state)
+	lua.OpenTable(state)
+	state.SetTop(0)
 	state.SetGlobal("obj", toLua(state, object))
 	check(t, state.DoFile("../config/argocd/health.lua"))
 	return state.GetField(state.Get(-1), "status").String(), state.GetField(state.Get(-1), "message").String()
+}
+
+// checkArgoHealth runs the health check on the policy just as the API server sends it.
+func (s scene) checkArgoHealth(want, advice string) {
+	s.t.Helper()
+	var policy unstructured.Unstructured
+	policy.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("LoopPolicy"))
+	check(s.t, s.Get(s.t.Context(), client.ObjectKey{Namespace: s.namespace, Name: s.policy}, &policy))
+	if status, message := argoHealth(s.t, policy.Object); status != want || !strings.Contains(message, advice) {
+		s.t.Errorf("Argo CD shows %s and %q, not %s and %q", status, message, want, advice)
+	}
 }
 
 func toLua(state *lua.LState, value any) lua.LValue {
@@ -29,6 +46,10 @@ func toLua(state *lua.LState, value any) lua.LValue {
 	switch value := value.(type) {
 	case string:
 		return lua.LString(value)
+	case nil:
+		return lua.LNil
+	case bool:
+		return lua.LBool(value)
 	case float64:
 		return lua.LNumber(value)
 	case []any:
@@ -53,6 +74,7 @@ func TestArgoCDHealth(t *testing.T) {
 		ready        metav1.ConditionStatus
 		reason, want string
 	}{
+		{-1, "True", v1alpha1.ReasonSucceeded, "Progressing"},
 		{1, "True", v1alpha1.ReasonSucceeded, "Progressing"},
 		{2, "True", v1alpha1.ReasonSucceeded, "Healthy"},
 		{2, "True", v1alpha1.ReasonNoPods, "Healthy"},

@@ -1,10 +1,12 @@
 package controllers_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +15,7 @@ import (
 	"github.com/loopcar/loopcar/api/v1alpha1"
 	"github.com/loopcar/loopcar/controllers/internal/testcluster"
 	"github.com/loopcar/loopcar/internal/inject"
+	"github.com/loopcar/loopcar/sidecar/health"
 )
 
 // TestOperator runs every scenario against one operator, each in a namespace of its own.
@@ -20,6 +23,7 @@ func TestOperator(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t)
 	operator := c.StartOperator(t, os.Args[0])
+	checkCountersStartAtZero(t, operator)
 	awaitInjection(t, c)
 
 	tests := map[string]func(*testing.T){}
@@ -33,6 +37,9 @@ func TestOperator(t *testing.T) {
 		"SteadyStatusIsRarelyWritten":              steadyStatusIsRarelyWritten,
 		"TransparentUnderPodSecurity":              transparentUnderPodSecurity,
 		"AdmissionPluginsAcceptThePod":             admissionPluginsAcceptThePod,
+		"ApplyCanEmptyAnyPart":                     applyCanEmptyAnyPart,
+		"MissedCorrectionIsSentAgain":              missedCorrectionIsSentAgain,
+		"KubectlGetShowsTheSummary":                kubectlGetShowsTheSummary,
 		"BadPoliciesAreRefusedByField":             badPoliciesAreRefusedByField,
 		"WhatTheAPIServerAcceptsTheSidecarAccepts": whatTheAPIServerAcceptsTheSidecarAccepts,
 		"SamplesAndChartOptionsAreValid":           samplesAndChartOptionsAreValid,
@@ -51,6 +58,19 @@ func TestOperator(t *testing.T) {
 	problems, err := promlint.New(strings.NewReader(operator.Metrics(t))).Lint()
 	if err != nil || len(problems) > 0 {
 		t.Errorf("the metrics fail promtool's checks: %v %v", problems, err)
+	}
+}
+
+func checkCountersStartAtZero(t *testing.T, operator *testcluster.Operator) {
+	series := []string{"status_writes_total", `polls_total{result="ok"}`, `polls_total{result="invalid"}`, `polls_total{result="unreachable"}`}
+	for _, reason := range inject.Reasons() {
+		series = append(series, fmt.Sprintf("admissions_total{reason=%q}", reason))
+	}
+	metrics := operator.Metrics(t)
+	for _, name := range series {
+		if !strings.Contains(metrics, "\nloopcar_operator_"+name+" 0\n") {
+			t.Errorf("%s does not start at 0", name)
+		}
 	}
 }
 
@@ -128,6 +148,27 @@ func missedUpdateIsSentAgain(s scene) {
 	sidecar.Miss(2)
 	s.apply("{threads: {workers: 2}}")
 	s.awaitReady(1)
+}
+
+// Undoing a rejected edit leads back to the revision in force, so only the rejection shows that the kubelet missed it.
+func missedCorrectionIsSentAgain(s scene) {
+	s.apply("{}")
+	pod := testcluster.Pod(s.namespace, "web", nil)
+	sidecar := s.RunPod(s.t, pod)
+	s.awaitReady(1)
+	sidecar.Miss(1000)
+	reported(health.ConfigRejected, "").begin(s, pod, sidecar)
+	s.apply("{threads: {workers: 2}}")
+	s.awaitConfig(pod, `{"threads":{"workers":2},`+defaultConfig[1:])
+	corrected := time.Now()
+	s.apply("{}")
+	eventually(s.t, func() error {
+		check(s.t, s.Get(s.t.Context(), client.ObjectKeyFromObject(pod), pod))
+		if resynced, _ := time.Parse(time.RFC3339Nano, pod.Annotations[inject.ResyncAnnotation]); resynced.Before(corrected) {
+			return errors.New("the kubelet has not been made to look again")
+		}
+		return nil
+	})
 }
 
 func handEditsArePutBack(s scene) {

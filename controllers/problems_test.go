@@ -118,12 +118,23 @@ func (p problemCase) run(s scene, reason string) {
 	if condition(status, "Applied").Status == metav1.ConditionUnknown && status.Loops.Total+int32(status.Connections.Active) != 0 {
 		t.Errorf("old numbers are shown: %+v %+v", status.Loops, status.Connections)
 	}
+	switch {
+	case ready.Status == metav1.ConditionTrue:
+		s.checkArgoHealth("Healthy", "")
+	case ready.Status == metav1.ConditionUnknown:
+		s.checkArgoHealth("Unknown", p.advice)
+	case reason == v1alpha1.ReasonRestartRequired:
+		s.checkArgoHealth("Progressing", p.advice)
+	default:
+		s.checkArgoHealth("Degraded", p.advice)
+	}
 
 	// A write for another cause must not raise the Event again.
 	s.patch(s.get(), "spec: {priority: 1}")
 	s.await("the new generation", func(v1alpha1.LoopPolicyStatus) bool { return true })
 	end()
 	s.awaitReady(1)
+	s.checkArgoHealth("Healthy", "1 of 1")
 	eventually(t, func() error {
 		if events := s.events(); !slices.Equal(events, []string{reason}) {
 			return fmt.Errorf("events: %v", events)

@@ -41,7 +41,7 @@ const scalePolicies = 100
 
 // BenchmarkScale measures the real operator binary against a real API server:
 //
-//	go test ./controllers -run '^$' -bench Scale -benchtime 1x -timeout 20m
+//	hack/with-tools.sh go test ./controllers -run '^$' -bench Scale -benchtime 1x
 //
 // All pods share one namespace, which is the costly case, since each is matched against all 100 policies.
 // One policy selects a fifth of them. A tenth of the sidecars never answer, and the others' numbers keep changing.
@@ -75,8 +75,12 @@ func BenchmarkScale(b *testing.B) {
 	f.operator = c.StartOperator(b, program)
 	b.Run("restart", func(b *testing.B) {
 		eventually(b, func() error {
+			time.Sleep(time.Second) // Scraping more often would add to the peak.
 			if answered := f.operator.Metric(b, `loopcar_operator_polls_total{result="ok"}`); int(answered) < len(f.sidecars) {
 				return fmt.Errorf("%v polls so far", answered)
+			}
+			if !strings.Contains(f.operator.Metrics(b), "loopcar_operator_policy_ready{") {
+				return errors.New("the pods have not been surveyed")
 			}
 			return nil
 		})

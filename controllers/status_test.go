@@ -17,6 +17,17 @@ import (
 	"github.com/loopcar/loopcar/sidecar/health"
 )
 
+func kubectlGetShowsTheSummary(s scene) {
+	s.apply("{}")
+	s.RunPod(s.t, testcluster.Pod(s.namespace, "web", nil))
+	s.awaitReady(1)
+	const want = "NAME READY REASON PODS HEALTHY UPDATED LOOPS UTILIZATION CONNECTIONS AGE policy True Succeeded 1 1 1 1 20 3 "
+	if have := strings.Join(strings.Fields(s.Kubectl(s.t, "get", "lp", "-n", s.namespace)), " "); !strings.HasPrefix(have, want) {
+		s.t.Errorf("want %q, have %q", want, have)
+	}
+	s.Kubectl(s.t, "wait", "--for=condition=Ready", "--timeout=0", "lp/"+s.policy, "-n", s.namespace)
+}
+
 func podsOlderThanTheLabel(s scene) {
 	s = newScene(s.t, s.Cluster, nil)
 	old, relabelled := testcluster.Pod(s.namespace, "old", nil), testcluster.Pod(s.namespace, "relabelled", nil)

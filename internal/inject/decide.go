@@ -35,6 +35,14 @@ const (
 	PortConflict    Reason = "PortConflict"
 )
 
+// Reasons returns every reason.
+func Reasons() []Reason {
+	return []Reason{
+		PodEnabled, NamespaceEnabled, NotRequested, OptedOut, SystemNamespace,
+		HostNetwork, Windows, StaticPod, OtherProxy, NameConflict, PortConflict,
+	}
+}
+
 // Inject reports whether the pod gets the sidecar.
 func (d Decision) Inject() bool { return d.Reason == PodEnabled || d.Reason == NamespaceEnabled }
 

@@ -1,6 +1,7 @@
 package inject_test
 
 import (
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -42,7 +43,7 @@ func TestDecide(t *testing.T) {
 		{on, "spec: {containers: [{ports: [{containerPort: 15490}]}]}", inject.PortConflict},
 		{on, "spec: {containers: [{ports: [{containerPort: 15490, protocol: UDP}]}]}", inject.NamespaceEnabled},
 	} {
-		if got := inject.Decide(parse[*corev1.Pod](c.pod), parse[map[string]string](c.namespace)); got.Reason != c.want || got.Message == "" {
+		if got := inject.Decide(parse[*corev1.Pod](c.pod), parse[map[string]string](c.namespace)); got.Reason != c.want || got.Message == "" || !slices.Contains(inject.Reasons(), got.Reason) {
 			t.Errorf("%s in %s: got %v, want %s", c.pod, c.namespace, got, c.want)
 		}
 	}

@@ -3,6 +3,7 @@
 package inventory
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/netip"
 	"slices"
@@ -41,7 +42,7 @@ type Sidecar struct {
 	Restarts     int32
 	// WaitingReason is why the kubelet has not started the container.
 	WaitingReason string
-	// LastExitCode and LastRun describe the run before the latest restart.
+	// LastExitCode and LastRun describe the latest run that has ended.
 	LastExitCode int32
 	LastRun      time.Duration
 }
@@ -79,7 +80,7 @@ func sidecarOf(pod *corev1.Pod, installed inject.Sidecar) *Sidecar {
 			continue
 		}
 		s.Restarts = status.RestartCount
-		if last := status.LastTerminationState.Terminated; last != nil {
+		if last := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated); last != nil {
 			s.LastExitCode, s.LastRun = last.ExitCode, last.FinishedAt.Sub(last.StartedAt.Time)
 		}
 		if waiting := status.State.Waiting; waiting != nil {

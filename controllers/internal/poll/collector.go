@@ -30,7 +30,9 @@ const (
 	eagerDelay = 250 * time.Millisecond
 	// deliveryTime is twice what a kubelet usually takes to turn an annotation into a file.
 	deliveryTime = 400 * time.Millisecond
-	retryDelay   = time.Second
+	// A sidecar that rejects its file does not say which file, so it may have missed a correction.
+	rejectedReminders = 3
+	retryDelay        = time.Second
 	// patience is how long polls must fail before that is the verdict. A new pod
 	// gets longer, since network rules for it may still be on their way.
 	patience      = 2500 * time.Millisecond
@@ -41,6 +43,15 @@ var polls = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts
 	Name: "loopcar_operator_polls_total",
 	Help: "Polls of sidecars' health, by result.",
 }, []string{"result"})
+
+const resultOK, resultInvalid, resultUnreachable = "ok", "invalid", "unreachable"
+
+// A series that first appears at 1 shows no increase, so each starts at 0.
+func init() {
+	for _, result := range []string{resultOK, resultInvalid, resultUnreachable} {
+		polls.WithLabelValues(result)
+	}
+}
 
 // Observation is what is known of a sidecar: a recent report, the reason why
 // there is none, or neither while the first answer is awaited.
@@ -72,12 +83,14 @@ type target struct {
 	observation Observation
 	// failingSince is when the first of the failed polls in a row began.
 	failingSince time.Time
-	// eager is the next delay while the sidecar reports an old revision.
+	// eager is the next delay while the sidecar reports an old revision or a rejection.
 	eager time.Duration
 	// configured is when the annotation last changed, and overdue when to say next that it has not arrived.
 	configured, overdue time.Time
-	timer               *time.Timer
-	link                link
+	// reminders counts the times that it has been said.
+	reminders int
+	timer     *time.Timer
+	link      link
 }
 
 // NewCollector returns a collector that is idle until Start.
@@ -158,7 +171,7 @@ func (c *Collector) track(pod *inventory.Pod, gone bool) {
 }
 
 func (t *target) expectConfig() {
-	t.eager, t.configured = eagerDelay, time.Now()
+	t.eager, t.configured, t.reminders = eagerDelay, time.Now(), 0
 	t.overdue = t.configured.Add(deliveryTime)
 }
 
@@ -186,17 +199,25 @@ func (c *Collector) poll(t *target) {
 	if !sameState(before.Report, t.observation.Report) || result(before) != result(t.observation) {
 		c.onChange(t.pod.Namespace)
 	}
-	if report != nil && report.Revision != t.pod.Sidecar.Revision && !report.Rejected() && began.After(t.overdue) {
+	if report != nil && t.mayHaveMissedConfig(report) && began.After(t.overdue) {
 		t.overdue = began.Add(began.Sub(t.configured) - tick)
+		t.reminders++
 		c.onOverdue(t.pod)
 	}
+}
+
+func (t *target) mayHaveMissedConfig(report *Report) bool {
+	if report.Rejected() {
+		return t.reminders < rejectedReminders
+	}
+	return report.Revision != t.pod.Sidecar.Revision
 }
 
 // record takes in the outcome of a poll, and returns the delay before the next.
 func (t *target) record(began time.Time, report *Report, err error, interval time.Duration) time.Duration {
 	if err == nil {
 		t.observation, t.failingSince = Observation{Report: report}, time.Time{}
-		if report.Revision == t.pod.Sidecar.Revision {
+		if report.Revision == t.pod.Sidecar.Revision && !report.Rejected() {
 			return interval
 		}
 		delay := t.eager
@@ -220,10 +241,10 @@ func (t *target) record(began time.Time, report *Report, err error, interval tim
 func result(o Observation) string {
 	switch {
 	case o.Err == nil:
-		return "ok"
+		return resultOK
 	case o.Invalid():
-		return "invalid"
+		return resultInvalid
 	default:
-		return "unreachable"
+		return resultUnreachable
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -44,7 +45,8 @@ type Cluster struct {
 
 	kubelet    *kubelet
 	service    *service
-	kubeconfig []byte
+	kubeconfig []byte   // the operator's
+	kubectl    []string // the command line of an administrator
 }
 
 // Start starts a cluster and installs the chart, but runs no operator. The test's end stops it.
@@ -81,7 +83,22 @@ func Start(t testing.TB) *Cluster {
 	Check(t, err)
 	c.kubeconfig, err = user.KubeConfig()
 	Check(t, err)
+	admin, err := environment.AddUser(envtest.User{Name: "admin", Groups: []string{"system:masters"}}, nil)
+	Check(t, err)
+	kubectl, err := admin.Kubectl()
+	Check(t, err)
+	c.kubectl = append([]string{kubectl.Path, "--cache-dir=" + t.TempDir()}, kubectl.Opts...)
 	return c
+}
+
+// Kubectl runs kubectl as an administrator, and returns what it prints.
+func (c *Cluster) Kubectl(t testing.TB, args ...string) string {
+	t.Helper()
+	out, err := exec.CommandContext(t.Context(), c.kubectl[0], slices.Concat(c.kubectl[1:], args)...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("kubectl %v: %v: %s", args, err, out)
+	}
+	return string(out)
 }
 
 // InstallChart applies the chart's default manifests, with the webhook's Service leading to loopback.

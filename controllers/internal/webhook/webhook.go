@@ -31,6 +31,13 @@ var admissions = promauto.With(metrics.Registry).NewCounterVec(prometheus.Counte
 	Help: "Pods that the webhook was asked about, by the reason for its decision.",
 }, []string{"reason"})
 
+// A series that first appears at 1 shows no increase, so each starts at 0.
+func init() {
+	for _, reason := range inject.Reasons() {
+		admissions.WithLabelValues(string(reason))
+	}
+}
+
 // Injector adds the sidecar to pods.
 type Injector struct {
 	Settings   inject.Settings

@@ -1,0 +1,59 @@
+package inventory
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/loopcar/loopcar/internal/inject"
+)
+
+// A brief first run must not make an exit a week later look like a crash loop.
+func TestLastRunIsTheLatestThatEnded(t *testing.T) {
+	const week = 7 * 24 * time.Hour
+	run := func(length time.Duration, code int32) corev1.ContainerState {
+		start := metav1.Now()
+		return corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, StartedAt: start, FinishedAt: metav1.NewTime(start.Add(length))}}
+	}
+	pod := &corev1.Pod{Status: corev1.PodStatus{InitContainerStatuses: []corev1.ContainerStatus{{
+		Name: inject.ContainerName, RestartCount: 1, LastTerminationState: run(time.Second, 1), State: run(week, 137),
+	}}}}
+	if s := sidecarOf(pod, inject.Sidecar{}); s.LastRun != week || s.LastExitCode != 137 {
+		t.Errorf("the last run took %v and ended with %d", s.LastRun, s.LastExitCode)
+	}
+}
+
+func TestEachOptedInPodIsWatchedOnceAndNoOther(t *testing.T) {
+	for _, c := range []struct {
+		labels labels.Set
+		// The number of watches that see the pod, outside and inside a covered namespace.
+		elsewhere, covered int
+	}{
+		{nil, 0, 1},
+		{labels.Set{inject.Label: "other"}, 0, 1},
+		{labels.Set{inject.Label: inject.Disabled}, 0, 0},
+		{labels.Set{inject.Label: inject.Enabled}, 1, 1},
+		{labels.Set{inject.InjectedLabel: "true"}, 1, 1},
+		{labels.Set{inject.InjectedLabel: "true", inject.Label: inject.Enabled}, 1, 1},
+		{labels.Set{inject.InjectedLabel: "true", inject.Label: inject.Disabled}, 1, 1},
+	} {
+		count := func(selectors ...string) (n int) {
+			for _, text := range selectors {
+				selector, err := labels.Parse(text)
+				if err != nil {
+					t.Fatal(err)
+				}
+				if selector.Matches(c.labels) {
+					n++
+				}
+			}
+			return n
+		}
+		if elsewhere, covered := count(injectedPods, labelledPods), count(injectedPods, labelledPods, plainPods); elsewhere != c.elsewhere || covered != c.covered {
+			t.Errorf("%+v: seen by %d and %d watches", c, elsewhere, covered)
+		}
+	}
+}
