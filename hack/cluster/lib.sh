@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2034 # The scripts that source this use the variables.
 # What the launcher's scripts agree on.
+# shellcheck source=hack/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
 
 state=/var/lib/loopcar-cluster
