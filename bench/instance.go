@@ -25,10 +25,10 @@ import (
 // that none inherits another's connections in TIME_WAIT.
 type instance struct {
 	site
-	pid     int // 0 without a proxy
-	cgroup  cgroup
-	readyIn time.Duration
-	undo    []func()
+	pid      int    // 0 without a proxy
+	cpuGroup cgroup // empty without a CPU limit
+	readyIn  time.Duration
+	undo     []func()
 }
 
 func (in *instance) stop() {
@@ -102,12 +102,16 @@ func (l *lab) startProxy(in *instance, s subject, backend int) error {
 	if s.inPod {
 		args = append(inNamespaceOf(backend), args...)
 	}
-	if s.limited {
-		if in.cgroup, err = newCgroup(); err != nil {
+	if s.limit != nil {
+		group, err := newCgroup(s.limit)
+		if err != nil {
 			return err
 		}
-		in.undo = append(in.undo, func() { os.Remove(string(in.cgroup)) })
-		args = append(in.cgroup.enter(), args...)
+		in.undo = append(in.undo, func() { os.Remove(string(group)) })
+		args = append(group.enter(), args...)
+		if s.limit == cpu100m {
+			in.cpuGroup = group
+		}
 	}
 
 	began := time.Now()

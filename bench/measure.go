@@ -28,12 +28,12 @@ type usage struct {
 func (in *instance) meter(f func() error) (usage, error) {
 	runtime.GC()
 	time.Sleep(settle)
-	periods, throttled, errPeriods := in.cgroup.periods()
+	periods, throttled, errPeriods := in.cpuGroup.periods()
 	before, errBefore := readCPUTimes()
 	err := f()
 	time.Sleep(settle)
 	after, errAfter := readCPUTimes()
-	periodsNow, throttledNow, errPeriodsNow := in.cgroup.periods()
+	periodsNow, throttledNow, errPeriodsNow := in.cpuGroup.periods()
 
 	spent := usage{periods: periodsNow - periods, throttled: throttledNow - throttled}
 	spent.proxy, spent.machine = after.since(before, in.pid)

@@ -31,7 +31,7 @@ type subject struct {
 	isSidecar bool // it has the admin endpoint
 	needsWarm bool // it compiles itself as it runs
 	twoCores  bool
-	limited   bool // to 100m
+	limit     *limit
 	inPod     bool // with its backend, across a veth pair
 	idle      int  // connections that are held open beside the workload
 }
@@ -135,7 +135,7 @@ func holding(idle int) subject {
 func underLimit(proxies []subject) (limited []subject) {
 	for _, s := range proxies {
 		if s.command != nil && !s.needsWarm {
-			s.limited = true
+			s.limit = cpu100m
 			limited = append(limited, s)
 		}
 	}

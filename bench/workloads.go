@@ -124,6 +124,8 @@ func otherWorkloads(proxies []subject) []workload {
 	workers := pair(variant("2-workers", "workers: 2"), variant("1-worker", ""), func(s *subject) { s.twoCores = true })
 	boss := pair(variant("boss-1", "boss: 1, workers: 1"), variant("boss-0", ""), func(*subject) {})
 	limited := underLimit(proxies)
+	rationed := pair(variant("512Mi", ""), variant("no-limit", ""), func(*subject) {})
+	rationed[0].limit = memory512Mi
 	on := func(metrics ...metric) (rows []row) {
 		for _, m := range metrics {
 			rows = append(rows, row{metric: m})
@@ -143,5 +145,10 @@ func otherWorkloads(proxies []subject) []workload {
 			rows: on(cpuPerRequest, p99, throttled), shown: []metric{requestRate}},
 		{name: "limit-saturated", title: "100m limit, saturated", subjects: limited, pattern: saturated, stretch: 2,
 			rows: on(requestRate, cpuPerRequest), shown: []metric{p99, throttled}},
+		{name: "rationed", title: "Memory limit, saturated", subjects: rationed, pattern: saturated, rows: on(cpuPerRequest)},
+		{name: "rationed-connect", title: "Memory limit, a connection per request", subjects: rationed, pattern: churn, rows: on(cpuPerRequest)},
+		{name: "rationed-upload", title: "Memory limit, 128 KiB per connection", subjects: rationed, pattern: load.Pattern{Uploads: true},
+			rows: on(p50, p99, cpuPerRequest)},
+		{name: "rationed-bulk", title: "Memory limit, bulk", subjects: rationed, pattern: bulk, rows: on(throughput, cpuPerGiB)},
 	}
 }

@@ -19,7 +19,14 @@ const blockSize = 128 << 10
 // byteAt returns what a stream holds at an offset. The period is prime, so a shift by whole pages shows.
 func byteAt(offset int64) byte { return byte(offset % blockSize % 251) }
 
-// stream sends for d, and returns the number of bytes once the backend has confirmed it.
+var content = func() (data [blockSize]byte) {
+	for i := range data {
+		data[i] = byteAt(int64(i))
+	}
+	return data
+}()
+
+// stream sends one block and then more until d has passed, and returns the number of bytes once the backend has confirmed it.
 func stream(addr netip.AddrPort, kind byte, d time.Duration) (int64, error) {
 	fd, err := dial(addr, []byte{kind})
 	if err != nil {
@@ -29,20 +36,17 @@ func stream(addr netip.AddrPort, kind byte, d time.Duration) (int64, error) {
 	if err := errors.Join(block(fd), readFull(fd, make([]byte, 1))); err != nil {
 		return 0, fmt.Errorf("starting the stream: %w", err)
 	}
-	data := make([]byte, blockSize)
-	for i := range data {
-		data[i] = byteAt(int64(i))
-	}
 	var sent int64
 	for began := time.Now(); sent == 0 || time.Since(began) < d; sent += blockSize {
-		if err := writeAll(fd, data); err != nil {
+		if err := writeAll(fd, content[:]); err != nil {
 			return 0, fmt.Errorf("streaming: %w", err)
 		}
 	}
-	if err := errors.Join(unix.Shutdown(fd, unix.SHUT_WR), readFull(fd, data[:8])); err != nil {
+	var count [8]byte
+	if err := errors.Join(unix.Shutdown(fd, unix.SHUT_WR), readFull(fd, count[:])); err != nil {
 		return 0, fmt.Errorf("ending the stream: %w", err)
 	}
-	if got := int64(binary.BigEndian.Uint64(data)); got != sent {
+	if got := int64(binary.BigEndian.Uint64(count[:])); got != sent {
 		return 0, fmt.Errorf("%d of %d bytes arrived intact", got, sent)
 	}
 	return sent, nil

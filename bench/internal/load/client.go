@@ -22,6 +22,8 @@ type Pattern struct {
 	Reconnect bool
 	// Bulk adds one stream to the backend, as fast as it will go.
 	Bulk bool
+	// Uploads makes each request 128 KiB on a new connection, one after another. It goes with no other field.
+	Uploads bool
 }
 
 // Tally is what a run achieved. Only verified requests and bytes count.
@@ -95,6 +97,8 @@ func (c *Client) Run(d time.Duration) (Tally, error) {
 	var bytes int64
 	var requestErr, bulkErr error
 	switch {
+	case c.pattern.Uploads:
+		requestErr = c.upload(began, d)
 	case !c.pattern.Bulk:
 		requestErr = c.request(began, d)
 	case len(c.conns) == 0:
@@ -106,6 +110,16 @@ func (c *Client) Run(d time.Duration) (Tally, error) {
 		<-done
 	}
 	return Tally{time.Since(began), c.latencies, bytes}, errors.Join(requestErr, bulkErr)
+}
+
+func (c *Client) upload(began time.Time, d time.Duration) error {
+	for now := began; now.Sub(began) < d; now = time.Now() {
+		if _, err := stream(c.addr, thenSink, 0); err != nil {
+			return err
+		}
+		c.latencies = append(c.latencies, time.Since(now))
+	}
+	return nil
 }
 
 func (c *Client) request(began time.Time, d time.Duration) error {
