@@ -189,7 +189,8 @@ func (r *rig) settle() {
 				return false
 			}
 		}
-		return r.Health().Totals.Turns == before
+		// On a busy machine a loop with events to handle may just be waiting for a core.
+		return runnableThreads() == 1 && r.Health().Totals.Turns == before
 	})
 }
 

@@ -3,6 +3,7 @@ package eventloop
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -51,3 +52,13 @@ func wakeSignals(t testing.TB) (total uint64) {
 }
 
 func parked(l *Loop) bool { return strings.Contains(stackOf(l.goroutine.Load()), "[IO wait") }
+
+// runnableThreads counts the process's threads that have a core or want one, the caller's among them.
+func runnableThreads() (n int) {
+	for _, path := range must(filepath.Glob("/proc/self/task/*/status")) {
+		if status, _ := os.ReadFile(path); strings.Contains(string(status), "State:\tR") {
+			n++
+		}
+	}
+	return n
+}
