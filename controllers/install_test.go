@@ -125,6 +125,9 @@ func TestChartRefusesBadValues(t *testing.T) {
 		"--set=operator.replica=3":                "replica",
 		"--set=sidecar.resources.limits.cpu=fast": "cpu",
 		"--kube-version=1.32.9":                   "kubeVersion",
+
+		"--set=webhook.certificateValidity=29s999ms":                             "certificateValidity must be at least 30s",
+		"--set=webhook.certificateValidity=59m,webhook.certManager.enabled=true": "certificateValidity must be at least 1h",
 	} {
 		if _, err := testcluster.Render(t, arg); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", arg, err)

@@ -38,3 +38,15 @@ seccompProfile:
 {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* Takes the webhook's values. Refuses a life that the operator, or cert-manager, would refuse only after the install. */}}
+{{- define "loopcar.certificateValidity" -}}
+{{- $validity := required "webhook.certificateValidity is required" .certificateValidity }}
+{{- $least := empty .certManager.enabled | ternary "30s" "1h" }}
+{{- /* Templates can compare times but not durations. */}}
+{{- $start := toDate "2006" "2000" }}
+{{- if (mustDateModify $validity $start).Before (mustDateModify $least $start) }}
+{{- fail (printf "webhook.certificateValidity must be at least %s, not %s" $least $validity) }}
+{{- end }}
+{{- $validity }}
+{{- end }}

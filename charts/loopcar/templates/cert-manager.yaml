@@ -55,7 +55,7 @@ spec:
   secretName: loopcar-webhook-tls
   dnsNames:
     - loopcar-webhook.{{ .Release.Namespace }}.svc
-  duration: {{ .Values.webhook.certificateValidity }}
+  duration: {{ include "loopcar.certificateValidity" .Values.webhook }}
   privateKey:
     algorithm: ECDSA
   issuerRef:

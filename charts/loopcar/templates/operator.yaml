@@ -66,7 +66,7 @@ spec:
             {{- if .Values.webhook.certManager.enabled }}
             - --certificate-dir=/etc/loopcar/tls
             {{- else }}
-            - --certificate-validity={{ .Values.webhook.certificateValidity }}
+            - --certificate-validity={{ include "loopcar.certificateValidity" .Values.webhook }}
             {{- end }}
           env:
             - name: POD_NAMESPACE
