@@ -100,7 +100,9 @@ type Queues struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=65535
 	AcceptBacklog *int32 `json:"acceptBacklog,omitempty"`
-	// How many connections may wait, in order, behind each limit. The rest are reset. Default: 0.
+	// How many connections may wait, in order, behind each limit. The rest are reset. Those that wait
+	// need memory and descriptors too: this lowers the default of connections.max, by at most half, and
+	// the line of a port or a client may not take the last eighth of the room. Default: 0.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000000

@@ -265,8 +265,10 @@ spec:
                         && !quantity(string(self)).isLessThan(quantity('64Ki')) &&
                         !quantity(string(self)).isGreaterThan(quantity('64Gi'))
                   maxPendingConnections:
-                    description: 'How many connections may wait, in order, behind
-                      each limit. The rest are reset. Default: 0.'
+                    description: |-
+                      How many connections may wait, in order, behind each limit. The rest are reset. Those that wait
+                      need memory and descriptors too: this lowers the default of connections.max, by at most half, and
+                      the line of a port or a client may not take the last eighth of the room. Default: 0.
                     format: int32
                     maximum: 1000000
                     minimum: 0
