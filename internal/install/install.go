@@ -46,15 +46,6 @@ func Webhook(ctx context.Context, client kubernetes.Interface) (configuration *a
 	return nil, "", fmt.Errorf("MutatingWebhookConfiguration %s names no Service", WebhookConfigurationName)
 }
 
-// Operator returns the operator's Deployment, in whichever namespace it runs.
-func Operator(ctx context.Context, client kubernetes.Interface) (*appsv1.Deployment, error) {
-	_, namespace, err := Webhook(ctx, client)
-	if err != nil {
-		return nil, err
-	}
-	return client.AppsV1().Deployments(namespace).Get(ctx, DeploymentName, metav1.GetOptions{})
-}
-
 // Settings reads what the operator injects from its Deployment's --flag=value arguments.
 func Settings(operator *appsv1.Deployment) (inject.Settings, error) {
 	settings := inject.DefaultSettings()

@@ -16,26 +16,14 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// MaxFileSize is the size of the largest file that is read. It is what
+// maxFileSize is the size of the largest file that is read. It is what
 // Kubernetes allows a pod's annotations.
-const MaxFileSize = 256 << 10
+const maxFileSize = 256 << 10
 
 const (
 	lowMark  = "queues.writeBuffer.low"
 	highMark = "queues.writeBuffer.high"
 )
-
-// Load reads and parses the file at path. Its errors name the file.
-func Load(path string) (cfg Config, unknownFields []string, err error) {
-	data, err := ReadFile(path)
-	if err != nil {
-		return Config{}, nil, err
-	}
-	if cfg, unknownFields, err = Parse(data); err != nil {
-		return Config{}, nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return cfg, unknownFields, nil
-}
 
 // ReadFile returns a file for Parse. Of a file that is too large, it reads
 // only enough for Parse to say so.
@@ -45,7 +33,7 @@ func ReadFile(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	return io.ReadAll(io.LimitReader(f, MaxFileSize+1))
+	return io.ReadAll(io.LimitReader(f, maxFileSize+1))
 }
 
 // Parse lays a YAML or JSON file over the defaults and validates the result.
@@ -88,8 +76,8 @@ func (w *WriteBuffer) complete(lowGiven, highGiven bool) {
 
 // document returns the file's one document, which is null if the file is empty.
 func document(data []byte) (*yaml.Node, error) {
-	if len(data) > MaxFileSize {
-		return nil, fmt.Errorf("the file is larger than the limit of %v", Size(MaxFileSize))
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("the file is larger than the limit of %v", Size(maxFileSize))
 	}
 	if json.Valid(data) {
 		// Some JSON writers escape the slash of a CIDR, which the YAML library refuses.
@@ -127,7 +115,7 @@ func FailurePolicyOf(data []byte) FailurePolicy {
 	} else {
 		// The syntax is broken, so look for the words outside a comment.
 		words := regexp.MustCompile(`(?m)^[^#\n]*\bonSidecarFailure["']?\s*:\s*["']?(?i:block)\b`)
-		block = words.Match(data[:min(len(data), MaxFileSize)])
+		block = words.Match(data[:min(len(data), maxFileSize)])
 	}
 	if block {
 		return Block

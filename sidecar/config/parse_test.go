@@ -220,22 +220,22 @@ func TestAliasesCannotMultiplyTheCostOfAFile(t *testing.T) {
 	}
 }
 
-func TestLoadNamesTheFileAndStopsAtTheLimit(t *testing.T) {
+func TestReadingStopsAtTheLimit(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "loopcar.yaml")
-	if _, _, err := config.Load(path); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := config.ReadFile(path); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a missing file gave %v", err)
 	}
-	if err := os.WriteFile(path, []byte(strings.Repeat("#", config.MaxFileSize)), 0o600); err != nil {
+	if err := os.WriteFile(path, []byte(strings.Repeat("#", 256<<10)), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, _, err := config.Load(path); err != nil {
+	if _, _, err := config.Parse(must(config.ReadFile(path))); err != nil {
 		t.Errorf("a file at the limit gave %v", err)
 	}
 	if err := os.Truncate(path, 1<<36); err != nil {
 		t.Fatal(err)
 	}
-	want := path + ": the file is larger than the limit of 256Ki"
-	if _, _, err := config.Load(path); err == nil || err.Error() != want {
+	want := "the file is larger than the limit of 256Ki"
+	if _, _, err := config.Parse(must(config.ReadFile(path))); err == nil || err.Error() != want {
 		t.Errorf("a file of 64 GiB gave %v, want %s", err, want)
 	}
 }

@@ -39,14 +39,6 @@ const (
 	maxHostLength  = 253
 )
 
-// Validate reports the fields that are out of bounds, by name.
-func (c Config) Validate() error {
-	if faults := c.faults(); len(faults) > 0 {
-		return faults
-	}
-	return nil
-}
-
 func (c Config) faults() faultsError {
 	var v validator
 	if len(c.Revision) > maxRevisionLength {

@@ -87,12 +87,9 @@ func TestEveryLimitIsExact(t *testing.T) {
 	}
 }
 
-func TestValidateNamesTheFirstFewFaults(t *testing.T) {
-	if err := config.Default().Validate(); err != nil {
-		t.Errorf("the defaults: %v", err)
-	}
-	err := config.Config{}.Validate()
-	if err == nil || !strings.HasPrefix(err.Error(), "threads.chooser: ") || !strings.HasSuffix(err.Error(), "; and 9 more") {
-		t.Errorf("the zero Config: %v", err)
+func TestErrorNamesTheFirstFewFaults(t *testing.T) {
+	_, _, err := config.Parse(fileWith("traffic.inbound.excludePorts", "[0, 0, 0, 0, 0, 0, 0]"))
+	if err == nil || !strings.HasPrefix(err.Error(), "line 1: traffic.inbound.excludePorts[0]: ") || !strings.HasSuffix(err.Error(), "; and 2 more") {
+		t.Errorf("seven faults gave %v", err)
 	}
 }

@@ -21,14 +21,14 @@ import (
 )
 
 const (
-	// MaxSize is the largest request.
-	MaxSize = 16 << 20
+	// maxSize is the largest request.
+	maxSize = 16 << 20
 	// patience bounds every step of a client, so that a hang is an error.
 	patience = 30 * time.Second
 )
 
-// ErrCorrupt means that a reply differed from its request.
-var ErrCorrupt = errors.New("the reply does not match the request")
+// errCorrupt means that a reply differed from its request.
+var errCorrupt = errors.New("the reply does not match the request")
 
 // Serve answers on conn until the client finishes, and closes it.
 func Serve(conn net.Conn) error {
@@ -43,8 +43,8 @@ func Serve(conn net.Conn) error {
 		} else if err != nil {
 			return err
 		}
-		if size > MaxSize {
-			return fmt.Errorf("a request of %d bytes is over the limit of %d", size, MaxSize)
+		if size > maxSize {
+			return fmt.Errorf("a request of %d bytes is over the limit of %d", size, maxSize)
 		}
 		reply := make([]byte, size, size+sha256.Size)
 		if _, err := io.ReadFull(conn, reply); err != nil {
@@ -94,7 +94,7 @@ func (c *Client) Exchange(size int) error {
 		return err
 	}
 	if sum := sha256.Sum256(payload); !bytes.Equal(reply, append(payload, sum[:]...)) {
-		return ErrCorrupt
+		return errCorrupt
 	}
 	return nil
 }

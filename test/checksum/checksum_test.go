@@ -29,8 +29,8 @@ func TestClientNoticesDamage(t *testing.T) {
 		want   error
 	}{
 		"none":           {func(p []byte) []byte { return p }, nil},
-		"a flipped bit":  {func(p []byte) []byte { p[100] ^= 1; return p }, ErrCorrupt},
-		"a wrong digest": {func(p []byte) []byte { p[len(p)-1] ^= 1; return p }, ErrCorrupt},
+		"a flipped bit":  {func(p []byte) []byte { p[100] ^= 1; return p }, errCorrupt},
+		"a wrong digest": {func(p []byte) []byte { p[len(p)-1] ^= 1; return p }, errCorrupt},
 		"a lost byte":    {func(p []byte) []byte { return p[1:] }, io.ErrUnexpectedEOF},
 	} {
 		t.Run(name, func(t *testing.T) {

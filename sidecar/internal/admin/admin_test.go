@@ -222,7 +222,7 @@ func TestACrowdFromOnePeerCostsOthersNothing(t *testing.T) {
 		onPipes(t, source{}, func(t *testing.T, n network) {
 			kubelet := n.dial("10.0.0.1")
 			var crowd []net.Conn
-			for range 5 * MaxConnections {
+			for range 5 * maxConnections {
 				conn := n.dial("10.0.0.9")
 				_, _ = io.WriteString(conn, sent)
 				crowd = append(crowd, conn)
@@ -234,7 +234,7 @@ func TestACrowdFromOnePeerCostsOthersNothing(t *testing.T) {
 					open++
 				}
 			}
-			if status, _ := ask(t, kubelet, request("GET /livez")); status != 200 || open != MaxConnections-1 {
+			if status, _ := ask(t, kubelet, request("GET /livez")); status != 200 || open != maxConnections-1 {
 				t.Errorf("beside %d that sent %q, the probe got %d", open, sent, status)
 			}
 		})
@@ -247,7 +247,7 @@ func TestOnARealSocketIdleClientsGiveWay(t *testing.T) {
 		t.Fatal(err)
 	}
 	serve(t, l, source{})
-	conns := make([]net.Conn, 2*MaxConnections)
+	conns := make([]net.Conn, 2*maxConnections)
 	for i := range conns {
 		if conns[i], err = new(net.Dialer).DialContext(t.Context(), "tcp", l.Addr().String()); err != nil {
 			t.Fatal(err)

@@ -8,8 +8,8 @@ import (
 	"sync"
 )
 
-// MaxConnections is how many connections, and so descriptors, the endpoint keeps.
-const MaxConnections = 32
+// maxConnections is how many connections, and so descriptors, the endpoint keeps.
+const maxConnections = 32
 
 // seats bounds the connections. A newcomer always gets a seat, since it may be
 // a probe. The peer that holds the most seats gives one up: an idle one if it
@@ -29,7 +29,7 @@ func (s *seats) track(conn net.Conn, state http.ConnState) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if state == http.StateNew {
-		if len(s.taken) == MaxConnections {
+		if len(s.taken) == maxConnections {
 			_ = s.vacate(s.victim()).conn.Close()
 		}
 		s.taken = append(s.taken, seat{conn: conn, peer: addressOf(conn.RemoteAddr().String())})
@@ -52,7 +52,7 @@ func (s *seats) vacate(i int) seat {
 }
 
 func (s *seats) victim() int {
-	held := make(map[netip.Addr]int, MaxConnections)
+	held := make(map[netip.Addr]int, maxConnections)
 	for _, t := range s.taken {
 		held[t.peer]++
 	}
