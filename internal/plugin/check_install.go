@@ -116,7 +116,7 @@ func (c *cluster) checkInjection(ctx context.Context, operatorNamespace string) 
 	const subject = "webhook"
 	namespace := c.namespace
 	if namespace == metav1.NamespaceSystem || namespace == operatorNamespace {
-		namespace = metav1.NamespaceDefault // the webhook leaves those two alone
+		namespace = metav1.NamespaceDefault // apps run in neither, and the webhook never sees kube-system
 	}
 	pod, err := c.CoreV1().Pods(namespace).Create(ctx, trialPod(), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	switch {

@@ -109,7 +109,7 @@ func (n *Namespace) Output(cmd *exec.Cmd) (string, error) {
 // Run runs a program from PATH that is expected to succeed, and returns all that it printed.
 func (n *Namespace) Run(program string, args ...string) string {
 	n.t.Helper()
-	out, err := n.Output(exec.CommandContext(n.t.Context(), prereq.Program(n.t, program), args...)) //nolint:gosec // The test's own command.
+	out, err := n.Output(exec.CommandContext(n.t.Context(), prereq.Program(n.t, program), args...))
 	if err != nil {
 		n.t.Fatal(err)
 	}

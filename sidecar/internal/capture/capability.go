@@ -28,7 +28,6 @@ func RaiseCapability() error {
 			"and keep the file capability cap_net_admin+p on the program")
 	}
 	sets[0].Effective |= netAdmin
-	//nolint:gosec // capset takes pointers, and x/sys has no wrapper for all threads.
 	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(sets)), 0)
 	runtime.KeepAlive(header)
 	runtime.KeepAlive(sets)

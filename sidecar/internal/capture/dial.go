@@ -71,7 +71,6 @@ func PrepareRouteDial(fd int) error {
 // setOption and bind are raw calls, since they cannot block and run on the
 // loops for every connection: the scheduler need not hear of them.
 func setOption(fd, level, name int, value uint32) error {
-	//nolint:gosec // The kernel takes a pointer.
 	_, _, errno := unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(name),
 		uintptr(unsafe.Pointer(&value)), unsafe.Sizeof(value), 0)
 	if errno != 0 {
@@ -89,7 +88,6 @@ func bind(fd int, to netip.AddrPort) error {
 	} else {
 		*(*[16]byte)(raw[8:]) = to.Addr().As16()
 	}
-	//nolint:gosec // The kernel takes a pointer.
 	_, _, errno := unix.RawSyscall(unix.SYS_BIND, uintptr(fd), uintptr(unsafe.Pointer(&raw)), uintptr(len(raw)))
 	if errno != 0 {
 		return os.NewSyscallError("bind", errno)

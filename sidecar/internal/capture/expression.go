@@ -185,7 +185,7 @@ func payload(register, base, offset, size uint32) expression {
 
 func bitwise(and, xor []byte) expression {
 	return instruction("bitwise", number(unix.NFTA_BITWISE_SREG, regValue), number(unix.NFTA_BITWISE_DREG, regValue),
-		number(unix.NFTA_BITWISE_LEN, uint32(len(and))), //nolint:gosec // At most an address.
+		number(unix.NFTA_BITWISE_LEN, uint32(len(and))),
 		value(unix.NFTA_BITWISE_MASK, and), value(unix.NFTA_BITWISE_XOR, xor))
 }
 

@@ -70,7 +70,6 @@ func originalDestination(fd int, f *family) (netip.AddrPort, error) {
 	// A sockaddr_in or a sockaddr_in6: the port is at 2, and the address at 4 or 8.
 	var raw [unix.SizeofSockaddrInet6]byte
 	size := uint32(len(raw))
-	//nolint:gosec // x/sys has no wrapper for this option.
 	_, _, errno := unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), uintptr(f.level), soOriginalDst,
 		uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size)), 0)
 	if errno != 0 {

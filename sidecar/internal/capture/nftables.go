@@ -81,12 +81,12 @@ func (t table) chains(chains ...chain) []netlink.Message {
 		batch = append(batch, t.message(unix.NFT_MSG_NEWCHAIN, netlink.Create,
 			text(unix.NFTA_CHAIN_NAME, c.name), text(unix.NFTA_CHAIN_TYPE, c.kind),
 			nested(unix.NFTA_CHAIN_HOOK, number(unix.NFTA_HOOK_HOOKNUM, c.hook),
-				number(unix.NFTA_HOOK_PRIORITY, uint32(c.priority))))) //nolint:gosec // Sent in two's complement.
+				number(unix.NFTA_HOOK_PRIORITY, uint32(c.priority)))))
 		for _, r := range c.rules {
 			batch = append(batch, t.message(unix.NFT_MSG_NEWRULE, netlink.Create|netlink.Append,
 				text(unix.NFTA_RULE_CHAIN, c.name), nested(unix.NFTA_RULE_EXPRESSIONS, r.body...),
 				// The nft program's own format: type 0, length, string.
-				text(unix.NFTA_RULE_USERDATA, string([]byte{0, byte(len(r.comment) + 1)})+r.comment))) //nolint:gosec // Short constants.
+				text(unix.NFTA_RULE_USERDATA, string([]byte{0, byte(len(r.comment) + 1)})+r.comment)))
 		}
 	}
 	return batch

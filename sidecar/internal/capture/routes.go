@@ -27,8 +27,8 @@ const (
 	rtmFamily = iota
 	rtmDestinationBits
 	rtmSourceBits
-	_
-	rtmTable
+	_ // tos
+	_ // table
 	rtmProtocol
 	rtmScope
 	rtmType
@@ -82,7 +82,7 @@ func routeFamily(conn *netlink.Conn, f family, links []net.Interface) error {
 	everything := netip.PrefixFrom(f.synthetic.Addr(), 0).Masked()
 	for _, link := range links {
 		// A socket that is bound to a device uses only that device's routes.
-		index := uint32(link.Index) //nolint:gosec // The kernel's own number.
+		index := uint32(link.Index)
 		err := errors.Join(
 			addLocalRoute(conn, f.synthetic, unix.RT_TABLE_LOCAL, index),
 			addLocalRoute(conn, everything, routeTable, index))
@@ -102,7 +102,7 @@ func routeFamily(conn *netlink.Conn, f family, links []net.Interface) error {
 
 func addLocalRoute(conn *netlink.Conn, to netip.Prefix, table, link uint32) error {
 	header := [unix.SizeofRtMsg]byte{
-		rtmFamily: familyOf(to.Addr()).id, rtmDestinationBits: byte(to.Bits()), //nolint:gosec // At most 128.
+		rtmFamily: familyOf(to.Addr()).id, rtmDestinationBits: byte(to.Bits()),
 		rtmProtocol: unix.RTPROT_STATIC, rtmScope: unix.RT_SCOPE_HOST, rtmType: unix.RTN_LOCAL,
 	}
 	return create(conn, unix.RTM_NEWROUTE, header,

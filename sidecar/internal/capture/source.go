@@ -43,7 +43,7 @@ func synthesize(a netip.Addr) netip.Addr {
 		sum = sum*257 + uint32(b)
 	}
 	raw[13] |= byte(sum >> 16)
-	raw[14], raw[15] = byte(sum>>8), byte(sum) //nolint:gosec // Only the low bits are wanted.
+	raw[14], raw[15] = byte(sum>>8), byte(sum)
 	return netip.AddrFrom16(raw).Unmap()
 }
 
