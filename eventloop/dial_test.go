@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/loopcar/loopcar/test/prereq"
 )
 
 func TestBytesWrittenBeforeADialCompletesAreSent(t *testing.T) {
@@ -107,7 +109,7 @@ func TestIPv6IsServedAndDialled(t *testing.T) {
 		c.Close()
 	})
 	if errors.Is(err, unix.EAFNOSUPPORT) || errors.Is(err, unix.EADDRNOTAVAIL) {
-		t.Skip("this host has no IPv6 loopback address")
+		prereq.Missing(t, "an IPv6 loopback address")
 	}
 	ok(t, err)
 	ok(t, expect(connect(t, r.listen(SocketOptions{}, relayTo(server.Addr(), SocketOptions{}))), []byte("::1")))
