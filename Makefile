@@ -36,7 +36,7 @@ bench: ## Measure the sidecar beside other proxies
 
 soak: ## Put the sidecar through churn, bulk, policy edits and kills for SOAK=10m
 	hack/tools.sh test
-	LOOPCAR_SOAK=$(SOAK) hack/with-tools.sh go test -count=1 -timeout=0 -run Soak ./sidecar/... ./test/...
+	LOOPCAR_SOAK=$(SOAK) hack/with-tools.sh go test -count=1 -timeout=0 -run Soak ./test/traffic
 
 stress: ## Run the event loop's seeded stress test for STRESS=5m
 	LOOPCAR_STRESS=$(STRESS) go test -race -count=1 -timeout=0 -run Stress ./eventloop/...
