@@ -73,16 +73,26 @@ func (n *Namespace) Do(f func() error) error {
 // enter moves the goroutine into the namespace until it first calls leave.
 func (n *Namespace) enter() (leave func(), err error) {
 	runtime.LockOSThread()
-	if err := unix.Setns(int(n.file.Fd()), unix.CLONE_NEWNET); err != nil {
+	if err := join(n.file); err != nil {
 		runtime.UnlockOSThread()
 		return nil, fmt.Errorf("entering a network namespace: %w", err)
 	}
 	return sync.OnceFunc(func() {
 		// A thread that cannot return stays locked, and ends with its goroutine.
-		if unix.Setns(int(n.home.Fd()), unix.CLONE_NEWNET) == nil {
+		if join(n.home) == nil {
 			runtime.UnlockOSThread()
 		}
 	}), nil
+}
+
+// join keeps the file open meanwhile, since a server's goroutine may still dial as the test ends.
+func join(namespace *os.File) error {
+	raw, err := namespace.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closed := raw.Control(func(fd uintptr) { err = unix.Setns(int(fd), unix.CLONE_NEWNET) })
+	return errors.Join(closed, err)
 }
 
 // Must is Do for an f that is not expected to fail.

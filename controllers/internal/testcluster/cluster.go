@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -49,10 +50,13 @@ type Cluster struct {
 	kubectl    []string // the command line of an administrator
 }
 
+// SetLogger races with itself, and tests start clusters in parallel.
+var discardLogs = sync.OnceFunc(func() { log.SetLogger(logr.Discard()) })
+
 // Start starts a cluster and installs the chart, but runs no operator. The test's end stops it.
 func Start(t testing.TB) *Cluster {
 	t.Helper()
-	log.SetLogger(logr.Discard())
+	discardLogs()
 	environment := &envtest.Environment{
 		UseExistingCluster:       new(false),
 		ControlPlaneStartTimeout: patience,
