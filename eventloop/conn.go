@@ -60,9 +60,10 @@ const (
 	toldUnwritable
 
 	// Forwarding.
-	bulk     // the last read was large
-	waiting  // for the sink to take more
-	reprieve // broken, with an alarm set to end the wait
+	bulk       // reads have been large
+	readLittle // the last one was not
+	waiting    // for the sink to take more
+	reprieve   // broken, with an alarm set to end the wait
 
 	// Which of its loop's lists it is on.
 	listedUnfinished

@@ -7,7 +7,8 @@ import (
 )
 
 // Splicing costs more than copying for small reads and far less for large ones.
-// The gap between these two keeps a stream from flapping between the ways.
+// The gap between these two keeps a stream from flapping between the ways, and so
+// does asking for two small reads in a row: a large write often has a small tail.
 const (
 	bulkFrom  = 32 << 10
 	bulkUntil = 8 << 10
@@ -68,12 +69,23 @@ func (c *Conn) forward() (n int, err error) {
 		return 0, errWait
 	}
 
-	if n >= bulkFrom {
-		c.state |= bulk
-	} else if n < bulkUntil && err == nil {
-		c.state &^= bulk
+	if err == nil {
+		c.judgeBulk(n)
 	}
 	return n, err
+}
+
+func (c *Conn) judgeBulk(n int) {
+	switch {
+	case n >= bulkFrom:
+		c.state = c.state&^readLittle | bulk
+	case n >= bulkUntil:
+		c.state &^= readLittle
+	case c.has(readLittle):
+		c.state &^= bulk
+	default:
+		c.state |= readLittle
+	}
 }
 
 func (g *Group) reserve(n, limit int64) bool {
@@ -96,6 +108,9 @@ func (c *Conn) spliceOrCopy(size int) (int, error) {
 	}
 	data, err := c.receive(size, 0)
 	if len(data) > 0 {
+		if len(data) < size && c.has(hungUp) && !c.has(broken|urgent) {
+			c.sink.cork()
+		}
 		_ = c.sink.Write(data) // the sink's own handlers hear of its failure
 	}
 	return len(data), err

@@ -179,3 +179,51 @@ func TestForwardRefusesWhatItCannotDo(t *testing.T) {
 	}
 	wantError(t, "after Close", closed, ErrClosed)
 }
+
+func TestOneSmallReadDoesNotEndSplicing(t *testing.T) {
+	c := new(Conn)
+	for i, step := range []struct {
+		read int
+		bulk bool
+	}{
+		{bulkFrom - 1, false}, {bulkFrom, true}, {100, true}, {bulkUntil, true}, {100, true}, {100, false}, {bulkUntil, false},
+	} {
+		if c.judgeBulk(step.read); c.has(bulk) != step.bulk {
+			t.Errorf("after read %d, of %d bytes: bulk is %v", i, step.read, c.has(bulk))
+		}
+	}
+}
+
+func TestLastBytesShareASegmentWithTheEndOfTheStream(t *testing.T) {
+	r := newRig(t, Options{})
+	client, server := r.relayed()
+	say(t, server, "hello")
+	hear(t, client, "hello")
+	segments := func() (n uint32) {
+		must(client.SyscallConn()).Control(func(fd uintptr) { n = must(Socket(fd).Info()).Segs_in })
+		return n
+	}
+	release, before := r.block(r.loop), segments()
+	say(t, server, "bye")
+	ok(t, server.CloseWrite())
+	release()
+	ok(t, expect(client, []byte("bye")))
+	equal(t, "segments", segments()-before, 1)
+}
+
+func TestLastBytesLeaveAtOnceIfTheEndIsNotPassedOn(t *testing.T) {
+	r := newRig(t, Options{})
+	unsent := make(chan int, 1)
+	peer, _ := r.accept(&hooks{
+		open: func(c Context) { c.Forward(c.Conn) },
+		forward: func(c Context, _ int) {
+			c.PauseReads()
+			c.After(0, func() { unsent <- c.Socket().Unsent() })
+		},
+	})
+	release := r.block(r.loop)
+	say(t, peer, "bye")
+	ok(t, peer.CloseWrite())
+	release()
+	equal(t, "bytes held back", take(t, "the next step", unsent), 0)
+}

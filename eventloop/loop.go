@@ -64,6 +64,7 @@ type Loop struct {
 	resuming     []*Conn // the unfinished of the turn before
 	notices      []*Conn // with a close or a change of writability to report
 	departures   []departure
+	corked       *Conn
 	readBuffer   []byte
 	spareBacklog *backlog
 	sparePipe    *pipe

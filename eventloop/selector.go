@@ -34,6 +34,7 @@ type selector struct {
 
 	alarmAt    instant // what the poller's alarm is set for
 	shortWaits int     // in a row
+	parkUntil  instant
 	// readySince is the earliest that this turn's events can have become ready.
 	readySince instant
 	selectedAt instant
@@ -46,6 +47,10 @@ const (
 	// A hold that runs out costs an extra wake-up, so it takes this many waits in a
 	// row that were shorter than the hold before the loop tries one.
 	holdAfter = 8
+	// The runtime's monitor thread takes a holding loop for a busy one, and interrupts it
+	// every 10 ms or so. It goes to sleep, until the next Go timer, once it has found
+	// everything parked. So an interrupted loop parks for a little more than its period.
+	parkFor = 12 * time.Millisecond
 )
 
 func (l *Loop) register(k key) (poller.Token, error) {
@@ -113,6 +118,7 @@ func (l *Loop) selectReady() (events []poller.Event, err error) {
 		s.shortWaits = 0
 	}
 	if errors.Is(err, unix.EINTR) {
+		s.parkUntil = after(l.now, parkFor)
 		return nil, nil
 	}
 	return events, err
@@ -149,7 +155,7 @@ func (l *Loop) sleep(deadline instant) ([]poller.Event, error) {
 	switch {
 	case l.workWaiting():
 		return l.poller.Poll()
-	case s.shortWaits >= holdAfter:
+	case s.shortWaits >= holdAfter && l.now >= s.parkUntil:
 		return l.poller.Wait(l.options.Hold)
 	default:
 		return l.poller.Wait(0)
@@ -179,5 +185,6 @@ func (l *Loop) processKeys(events []poller.Event) (stale int) {
 // finishStep follows every handler and task that the loop runs.
 func (l *Loop) finishStep() {
 	l.deliverNotices()
+	l.uncork()
 	l.meters.steps.Add(1)
 }

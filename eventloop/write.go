@@ -72,6 +72,9 @@ func (c *Conn) SetWriteLimit(n int) { c.writeLimit = int32(min(max(n, 0), bulkRe
 
 // send gives the kernel as much of data as it takes, and returns how much.
 func (c *Conn) send(data []byte, flags int) (sent int) {
+	if c.loop.corked == c {
+		flags |= unix.MSG_MORE
+	}
 	for sent < len(data) && c.has(sendable) {
 		piece := data[sent:]
 		if c.writeLimit > 0 {
@@ -84,6 +87,22 @@ func (c *Conn) send(data []byte, flags int) (sent int) {
 		}
 	}
 	return sent
+}
+
+// cork has the kernel hold back c's last segment until the end of this step,
+// so that the end of the stream, which is about to follow, can share it.
+func (c *Conn) cork() {
+	c.loop.uncork()
+	c.loop.corked = c
+}
+
+func (l *Loop) uncork() {
+	if c := l.corked; c != nil {
+		l.corked = nil
+		if !c.has(outputEnding | closed) {
+			_ = c.Socket().SetOption(unix.IPPROTO_TCP, unix.TCP_CORK, 0) // which sends what is held
+		}
+	}
 }
 
 func (c *Conn) sendFellShort(err error) {

@@ -23,7 +23,7 @@ import (
 const (
 	maxWorkers = 64
 	// hold is how long a busy loop sleeps in the kernel before it parks. See docs/performance.md.
-	hold = 5 * time.Millisecond
+	hold = 100 * time.Millisecond
 )
 
 // sizing is the limits of the container, which can change while it runs.

@@ -2,6 +2,8 @@ package poller
 
 import (
 	"errors"
+	"os"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -77,5 +79,29 @@ func TestNothingIsWrittenToTheWakeDescriptorsNumberAfterClose(t *testing.T) {
 	p.Wake()
 	if _, err := unix.Read(stranger, make([]byte, 8)); !errors.Is(err, unix.EAGAIN) {
 		t.Errorf("reading the number's new file gave %v, want EAGAIN", err)
+	}
+}
+
+// Only the kernel's timers are used, since one of Go's would wake the runtime.
+func TestOtherGoroutinesAreServedDuringAHold(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	p := open(t)
+	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+	check(t, err)
+	timer := os.NewFile(uintptr(fd), "timer")
+	defer timer.Close()
+	go func() {
+		if _, err := timer.Read(make([]byte, 8)); err == nil {
+			p.Wake()
+		}
+	}()
+	// The runtime falls asleep while the poller is parked.
+	check(t, p.SetAlarm(100*time.Millisecond))
+	wantNext(t, p, 0, Alarm)
+
+	check(t, unix.TimerfdSettime(fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(20 * time.Millisecond))}, nil))
+	wantNext(t, p, 20*time.Second, Woken)
+	if p.parking.entered {
+		t.Error("the other goroutine ran only when the hold had run out")
 	}
 }

@@ -2,6 +2,7 @@ package poller
 
 import (
 	"os"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -16,7 +17,12 @@ import (
 // dearer than either, because the runtime passes the slot from thread to thread.
 func (p *Poller) Wait(hold time.Duration) ([]Event, error) {
 	if hold > 0 {
-		p.parking.leave()
+		if p.parking.entered {
+			p.parking.leave()
+			// This thread may be the one that was watching the runtime's poller. Yielding
+			// starts another, or the program's other sockets and timers would go unwatched.
+			runtime.Gosched()
+		}
 		events, err := p.epollWait(int((hold + time.Millisecond - 1) / time.Millisecond))
 		if len(events) > 0 || err != nil {
 			return events, err
