@@ -33,8 +33,8 @@ type Options struct {
 	// Strategy decides how each turn selects. The default is [BlockWhenIdle].
 	Strategy SelectStrategy
 	// Hold is how long a busy loop may sleep without giving up its Go scheduler
-	// slot. Ten milliseconds or so make wake-ups much cheaper, but only a program
-	// that keeps GOMAXPROCS above its number of loops should ask for it.
+	// slot. It makes wake-ups much cheaper while they come less than half of Hold apart,
+	// but only a program that keeps GOMAXPROCS above its number of loops should ask for it.
 	Hold time.Duration
 	// IORatio, 1 to 100, is the percentage of a busy loop's time that goes to I/O
 	// rather than tasks. With 100, a turn runs all the tasks that wait. The default is 50.

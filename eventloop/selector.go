@@ -44,8 +44,8 @@ type selector struct {
 const (
 	// A select that is back within promptSelect did not sleep.
 	promptSelect = int64(50 * time.Microsecond)
-	// A hold that runs out costs an extra wake-up, so it takes this many waits in a
-	// row that were shorter than the hold before the loop tries one.
+	// A hold that runs out costs an extra wake-up, so it takes this many
+	// short waits in a row before the loop tries one.
 	holdAfter = 8
 	// The runtime's monitor thread takes a holding loop for a busy one, and interrupts it
 	// every 10 ms or so. It goes to sleep, until the next Go timer, once it has found
@@ -114,7 +114,7 @@ func (l *Loop) selectReady() (events []poller.Event, err error) {
 	}
 	s.selectedAt = l.now
 	s.shortWaits++
-	if l.now-start > int64(l.options.Hold) {
+	if l.now-start >= int64(l.shortWait()) {
 		s.shortWaits = 0
 	}
 	if errors.Is(err, unix.EINTR) {
@@ -137,13 +137,9 @@ func (l *Loop) nextDeadline() instant {
 
 func (l *Loop) sleep(deadline instant) ([]poller.Event, error) {
 	s := &l.selector
-	// An alarm that is set too early is left: most timers are cancelled, and one
-	// needless wake-up is cheaper than a system call for each.
-	if deadline < s.alarmAt {
-		if err := l.poller.SetAlarm(time.Duration(deadline - now())); err != nil {
-			return nil, err
-		}
-		s.alarmAt = deadline
+	hold := l.options.Hold > 0 && s.shortWaits >= holdAfter && l.now >= s.parkUntil
+	if err := l.setAlarm(deadline, hold); err != nil {
+		return nil, err
 	}
 	l.wakesAt.Store(deadline)
 	defer l.wakesAt.Store(awake)
@@ -155,12 +151,36 @@ func (l *Loop) sleep(deadline instant) ([]poller.Event, error) {
 	switch {
 	case l.workWaiting():
 		return l.poller.Poll()
-	case s.shortWaits >= holdAfter && l.now >= s.parkUntil:
-		return l.poller.Wait(l.options.Hold)
+	case hold:
+		return l.poller.Hold()
 	default:
-		return l.poller.Wait(0)
+		return l.poller.Park()
 	}
 }
+
+// setAlarm makes sure that the poller wakes by the deadline, and at the end of a hold.
+func (l *Loop) setAlarm(deadline instant, hold bool) error {
+	s := &l.selector
+	// An alarm that is set too early is left: most timers are cancelled, and one
+	// needless wake-up is cheaper than a system call for each.
+	earliest := instant(0)
+	if hold {
+		// A timeout on each wait would cost a kernel timer each. The alarm is put off now and then instead.
+		earliest = min(deadline, after(l.now, l.shortWait()))
+		deadline = min(deadline, after(l.now, l.options.Hold))
+	}
+	if earliest <= s.alarmAt && s.alarmAt <= deadline {
+		return nil
+	}
+	if err := l.poller.SetAlarm(time.Duration(deadline - now())); err != nil {
+		return err
+	}
+	s.alarmAt = deadline
+	return nil
+}
+
+// shortWait is the least that a hold lasts if nothing happens.
+func (l *Loop) shortWait() time.Duration { return l.options.Hold / 2 }
 
 // processKeys hands each event to its key, and returns how many had none.
 func (l *Loop) processKeys(events []poller.Event) (stale int) {

@@ -63,7 +63,7 @@ func TestSystemCallsAreFew(t *testing.T) {
 			r.echoes(c)
 		}
 	})
-	expectCalls(t, "request", calls, rounds, map[string]int{"recvfrom": 2, "sendto": 2, "epoll_ctl": 0, "setsockopt": 0, "getsockopt": 0})
+	expectCalls(t, "request", calls, rounds, map[string]int{"recvfrom": 2, "sendto": 2, "epoll_ctl": 0, "timerfd_settime": 0, "setsockopt": 0, "getsockopt": 0})
 
 	calls = trace(t, strace, pid, func() {
 		for range rounds {

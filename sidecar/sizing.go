@@ -22,8 +22,8 @@ import (
 
 const (
 	maxWorkers = 64
-	// hold is how long a busy loop sleeps in the kernel before it parks. See docs/performance.md.
-	hold = 100 * time.Millisecond
+	// hold is the longest that a busy loop sleeps in the kernel before it parks. See docs/performance.md.
+	hold = 250 * time.Millisecond
 )
 
 // sizing is the limits of the container, which can change while it runs.

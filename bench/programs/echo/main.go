@@ -25,7 +25,7 @@ func serve(library, address string) error {
 	case "eventloop":
 		return serveEventloop(address, 0)
 	case "eventloop-hold":
-		return serveEventloop(address, 10*time.Millisecond)
+		return serveEventloop(address, 250*time.Millisecond)
 	case "gnet":
 		return gnet.Run(&gnetEcho{}, "tcp://"+address, gnet.WithNumEventLoop(1), gnet.WithTCPNoDelay(gnet.TCPNoDelay))
 	case "net":

@@ -117,7 +117,7 @@ func (p *Poller) SetAlarm(d time.Duration) error {
 	return os.NewSyscallError("timerfd_settime", unix.TimerfdSettime(p.alarm, 0, &spec, nil))
 }
 
-// Poll returns what is ready now. The events are valid until the next Poll or Wait.
+// Poll returns what is ready now. The events are valid until the next Poll, Hold or Park.
 func (p *Poller) Poll() ([]Event, error) { return p.epollWait(0) }
 
 // epollWait keeps the goroutine's scheduler slot. A signal makes it return unix.EINTR.

@@ -32,11 +32,11 @@ func eventfd(t *testing.T, count uint) int {
 	return fd
 }
 
-func wantNext(t *testing.T, p *Poller, hold time.Duration, want ...Token) {
+func wantNext(t *testing.T, wait func() ([]Event, error), want ...Token) {
 	t.Helper()
-	events, err := p.Wait(hold)
+	events, err := wait()
 	for errors.Is(err, unix.EINTR) {
-		events, err = p.Wait(hold)
+		events, err = wait()
 	}
 	check(t, err)
 	var got []Token
@@ -50,13 +50,13 @@ func wantNext(t *testing.T, p *Poller, hold time.Duration, want ...Token) {
 
 func TestWakeAndAlarmEachComeOnceHoweverThePollerWaits(t *testing.T) {
 	p := open(t)
-	for _, hold := range []time.Duration{0, time.Millisecond, time.Second, 0} {
+	for _, wait := range []func() ([]Event, error){p.Park, p.Hold, p.Park} {
 		p.Wake()
-		wantNext(t, p, hold, Woken)
+		wantNext(t, wait, Woken)
 		check(t, p.SetAlarm(5*time.Millisecond))
-		wantNext(t, p, hold, Alarm)
+		wantNext(t, wait, Alarm)
 		check(t, p.SetAlarm(-time.Hour))
-		wantNext(t, p, hold, Alarm)
+		wantNext(t, wait, Alarm)
 	}
 }
 
@@ -64,10 +64,10 @@ func TestTokenComesBackWholeUntilReopen(t *testing.T) {
 	const token = 0x89abcdef_fedcba98
 	p := open(t)
 	check(t, p.Add(eventfd(t, 1), unix.EPOLLIN, token))
-	wantNext(t, p, 0, token)
+	wantNext(t, p.Park, token)
 	check(t, p.Reopen())
 	p.Wake()
-	wantNext(t, p, 0, Woken)
+	wantNext(t, p.Park, Woken)
 }
 
 func TestNothingIsWrittenToTheWakeDescriptorsNumberAfterClose(t *testing.T) {
@@ -97,11 +97,9 @@ func TestOtherGoroutinesAreServedDuringAHold(t *testing.T) {
 	}()
 	// The runtime falls asleep while the poller is parked.
 	check(t, p.SetAlarm(100*time.Millisecond))
-	wantNext(t, p, 0, Alarm)
+	wantNext(t, p.Park, Alarm)
 
 	check(t, unix.TimerfdSettime(fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(20 * time.Millisecond))}, nil))
-	wantNext(t, p, 20*time.Second, Woken)
-	if p.parking.entered {
-		t.Error("the other goroutine ran only when the hold had run out")
-	}
+	check(t, p.SetAlarm(20*time.Second))
+	wantNext(t, p.Hold, Woken)
 }

@@ -4,32 +4,25 @@ import (
 	"os"
 	"runtime"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// Wait returns when something is ready, or with unix.EINTR.
-//
-// For up to hold it sleeps in the kernel and keeps its scheduler slot, which is
-// the cheapest way to be woken. After that it parks in the Go runtime's poller
-// like any goroutine that reads a socket. An ordinary blocking system call is
-// dearer than either, because the runtime passes the slot from thread to thread.
-func (p *Poller) Wait(hold time.Duration) ([]Event, error) {
-	if hold > 0 {
-		if p.parking.entered {
-			p.parking.leave()
-			// This thread may be the one that was watching the runtime's poller. Yielding
-			// starts another, or the program's other sockets and timers would go unwatched.
-			runtime.Gosched()
-		}
-		events, err := p.epollWait(int((hold + time.Millisecond - 1) / time.Millisecond))
-		if len(events) > 0 || err != nil {
-			return events, err
-		}
+// Hold sleeps in the kernel until something is ready, or with unix.EINTR. It keeps its
+// scheduler slot, which is the cheapest way to be woken. An ordinary blocking system
+// call is dearer even than Park, because the runtime passes the slot from thread to thread.
+func (p *Poller) Hold() ([]Event, error) {
+	if p.parking.entered {
+		p.parking.leave()
+		// This thread may be the one that was watching the runtime's poller. Yielding
+		// starts another, or the program's other sockets and timers would go unwatched.
+		runtime.Gosched()
 	}
-	return p.parking.wait()
+	return p.epollWait(-1)
 }
+
+// Park is Hold without the slot: it waits like any goroutine that reads a socket.
+func (p *Poller) Park() ([]Event, error) { return p.parking.wait() }
 
 // parking waits for a poller through the runtime's. The runtime watches the
 // gate, a second epoll instance, and the gate watches the poller only while it
