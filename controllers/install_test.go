@@ -22,7 +22,7 @@ import (
 	"github.com/loopcar/loopcar/controllers/internal/testcluster"
 	"github.com/loopcar/loopcar/internal/inject"
 	"github.com/loopcar/loopcar/internal/install"
-	"github.com/loopcar/loopcar/test/prereq"
+	"github.com/loopcar/loopcar/internal/test/prereq"
 )
 
 // render returns the chart's objects, keyed as "Kind/name".

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/loopcar/loopcar/test/prereq"
+	"github.com/loopcar/loopcar/internal/test/prereq"
 )
 
 func TestBytesWrittenBeforeADialCompletesAreSent(t *testing.T) {

@@ -13,9 +13,9 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/loopcar/loopcar/internal/test/prereq"
+	"github.com/loopcar/loopcar/internal/test/program"
 	"github.com/loopcar/loopcar/sidecar/health"
-	"github.com/loopcar/loopcar/test/prereq"
-	"github.com/loopcar/loopcar/test/program"
 )
 
 // These guard the figures in docs/performance.md by counts, which no busy machine can upset.

@@ -6,8 +6,8 @@ import (
 	"net"
 	"testing"
 
+	"github.com/loopcar/loopcar/internal/test/program"
 	"github.com/loopcar/loopcar/sidecar/health"
-	"github.com/loopcar/loopcar/test/program"
 )
 
 // As when a Job exits with a socket open, to a peer that never closes.

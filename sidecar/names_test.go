@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/loopcar/loopcar/internal/test/program"
 	"github.com/loopcar/loopcar/sidecar/health"
-	"github.com/loopcar/loopcar/test/program"
 )
 
 // A nameServer takes the place of the process's resolver. It gives one IPv4

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/loopcar/loopcar/internal/test/program"
 	"github.com/loopcar/loopcar/sidecar/health"
-	"github.com/loopcar/loopcar/test/program"
 )
 
 const plain = "traffic: {routes: [ROUTE]}\n"

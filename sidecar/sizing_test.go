@@ -10,10 +10,10 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/loopcar/loopcar/eventloop"
+	"github.com/loopcar/loopcar/internal/test/program"
 	"github.com/loopcar/loopcar/sidecar/config"
 	"github.com/loopcar/loopcar/sidecar/health"
 	"github.com/loopcar/loopcar/sidecar/internal/budget"
-	"github.com/loopcar/loopcar/test/program"
 )
 
 func TestEveryLoopSettingReachesTheLoops(t *testing.T) {

@@ -37,7 +37,7 @@ import (
 	"github.com/loopcar/loopcar/internal/inject"
 	"github.com/loopcar/loopcar/internal/install"
 	"github.com/loopcar/loopcar/internal/policy"
-	"github.com/loopcar/loopcar/test/prereq"
+	"github.com/loopcar/loopcar/internal/test/prereq"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/loopcar/loopcar/internal/test/checksum"
 	"github.com/loopcar/loopcar/sidecar/health"
-	"github.com/loopcar/loopcar/test/checksum"
 )
 
 const captureOutbound = `traffic: {outbound: {enabled: true}}`

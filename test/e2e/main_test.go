@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/loopcar/loopcar/test/prereq"
+	"github.com/loopcar/loopcar/internal/test/prereq"
 )
 
 const onNode = "LOOPCAR_E2E_ON_NODE"

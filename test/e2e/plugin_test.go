@@ -18,8 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/loopcar/loopcar/test/checksum"
-	"github.com/loopcar/loopcar/test/recipes"
+	"github.com/loopcar/loopcar/internal/test/checksum"
+	"github.com/loopcar/loopcar/internal/test/recipes"
 )
 
 // pluginSays passes when a command of the plugin ends as it should, and its output matches each pattern.

@@ -18,7 +18,7 @@ import (
 
 	"github.com/loopcar/loopcar/internal/inject"
 	"github.com/loopcar/loopcar/internal/policy"
-	"github.com/loopcar/loopcar/test/prereq"
+	"github.com/loopcar/loopcar/internal/test/prereq"
 )
 
 const (

@@ -13,10 +13,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/loopcar/loopcar/internal/test/netns"
+	"github.com/loopcar/loopcar/internal/test/prereq"
+	"github.com/loopcar/loopcar/internal/test/program"
 	"github.com/loopcar/loopcar/sidecar/health"
-	"github.com/loopcar/loopcar/test/netns"
-	"github.com/loopcar/loopcar/test/prereq"
-	"github.com/loopcar/loopcar/test/program"
 )
 
 func TestWithARealPrometheus(t *testing.T) {

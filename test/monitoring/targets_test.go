@@ -25,10 +25,10 @@ import (
 
 	"github.com/loopcar/loopcar/api/v1alpha1"
 	"github.com/loopcar/loopcar/internal/inject"
-	"github.com/loopcar/loopcar/test/checksum"
-	"github.com/loopcar/loopcar/test/netns"
-	"github.com/loopcar/loopcar/test/prereq"
-	"github.com/loopcar/loopcar/test/program"
+	"github.com/loopcar/loopcar/internal/test/checksum"
+	"github.com/loopcar/loopcar/internal/test/netns"
+	"github.com/loopcar/loopcar/internal/test/prereq"
+	"github.com/loopcar/loopcar/internal/test/program"
 )
 
 // An outbound route needs a target that is not loopback, and so a network namespace.

@@ -1,4 +1,4 @@
-package recipes
+package recipes_test
 
 import (
 	"fmt"
@@ -10,17 +10,18 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/loopcar/loopcar/internal/test/checksum"
+	"github.com/loopcar/loopcar/internal/test/netns"
+	"github.com/loopcar/loopcar/internal/test/program"
+	"github.com/loopcar/loopcar/internal/test/recipes"
 	"github.com/loopcar/loopcar/sidecar/health"
-	"github.com/loopcar/loopcar/test/checksum"
-	"github.com/loopcar/loopcar/test/netns"
-	"github.com/loopcar/loopcar/test/program"
 )
 
 // The other recipes need a cluster, and are in test/e2e.
 func TestRunWithoutKubernetes(t *testing.T) {
 	sidecar, path := program.Build(t, "loopcar-sidecar"), filepath.Join(t.TempDir(), "loopcar.yaml")
 	admin, route := program.FreePort(t), program.FreePort(t)
-	file := strings.NewReplacer("db.example.com", "127.0.0.1", "5432", program.Serve(t, checksum.Serve), "6432", route).Replace(YAML(t, "../..", Standalone))
+	file := strings.NewReplacer("db.example.com", "127.0.0.1", "5432", program.Serve(t, checksum.Serve), "6432", route).Replace(recipes.YAML(t, "../..", recipes.Standalone))
 	save := func(text string) {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
@@ -68,7 +69,7 @@ func TestRunWithoutKubernetes(t *testing.T) {
 		t.Errorf("no flags in\n%s", help)
 	}
 	for _, flag := range flags {
-		if !strings.Contains(Text(t, "../..", Standalone), "`--"+string(flag[1])) {
+		if !strings.Contains(recipes.Text(t, "../..", recipes.Standalone), "`--"+string(flag[1])) {
 			t.Errorf("the recipe leaves out --%s", flag[1])
 		}
 	}

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/loopcar/loopcar/test/netns"
-	"github.com/loopcar/loopcar/test/prereq"
+	"github.com/loopcar/loopcar/internal/test/netns"
+	"github.com/loopcar/loopcar/internal/test/prereq"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"

@@ -14,10 +14,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
 
+	"github.com/loopcar/loopcar/internal/test/netns"
+	"github.com/loopcar/loopcar/internal/test/prereq"
 	"github.com/loopcar/loopcar/sidecar/config"
 	"github.com/loopcar/loopcar/sidecar/health"
-	"github.com/loopcar/loopcar/test/netns"
-	"github.com/loopcar/loopcar/test/prereq"
 )
 
 func TestAKillResetsOpenConnections(t *testing.T) {

@@ -17,9 +17,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/loopcar/loopcar/internal/test/netns"
 	"github.com/loopcar/loopcar/sidecar/config"
 	"github.com/loopcar/loopcar/sidecar/health"
-	"github.com/loopcar/loopcar/test/netns"
 )
 
 // postgresProgram also looks where Debian keeps the server's programs, off PATH.

@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/loopcar/loopcar/test/netns"
-	"github.com/loopcar/loopcar/test/prereq"
+	"github.com/loopcar/loopcar/internal/test/netns"
+	"github.com/loopcar/loopcar/internal/test/prereq"
 )
 
 // appUser runs the real servers, some of which refuse to be root.

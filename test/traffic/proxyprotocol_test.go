@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/loopcar/loopcar/internal/test/netns"
 	"github.com/loopcar/loopcar/sidecar/config"
 	"github.com/loopcar/loopcar/sidecar/health"
-	"github.com/loopcar/loopcar/test/netns"
 )
 
 const haproxyDefaults = "global\n nbthread 1\n maxconn 100\ndefaults\n timeout client 1m\n timeout server 1m\n timeout connect 1m\n"

@@ -11,10 +11,10 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/loopcar/loopcar/internal/test/netns"
+	"github.com/loopcar/loopcar/internal/test/prereq"
 	"github.com/loopcar/loopcar/sidecar/config"
 	"github.com/loopcar/loopcar/sidecar/health"
-	"github.com/loopcar/loopcar/test/netns"
-	"github.com/loopcar/loopcar/test/prereq"
 )
 
 func TestBothEndsSeeEachOthersAddress(t *testing.T) {

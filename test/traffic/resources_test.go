@@ -16,9 +16,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/loopcar/loopcar/internal/test/netns"
+	"github.com/loopcar/loopcar/internal/test/prereq"
 	"github.com/loopcar/loopcar/sidecar/health"
-	"github.com/loopcar/loopcar/test/netns"
-	"github.com/loopcar/loopcar/test/prereq"
 )
 
 func TestWorkersFollowTheCPUQuota(t *testing.T) {

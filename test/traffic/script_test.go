@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/loopcar/loopcar/test/netns"
+	"github.com/loopcar/loopcar/internal/test/netns"
 )
 
 // A script is the steps of one connection, separated by commas. Each is

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/loopcar/loopcar/internal/test/netns"
 	"github.com/loopcar/loopcar/sidecar/config"
-	"github.com/loopcar/loopcar/test/netns"
 )
 
 // soak is traffic in both directions whose every stream says how long it is.

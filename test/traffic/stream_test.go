@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/loopcar/loopcar/test/netns"
+	"github.com/loopcar/loopcar/internal/test/netns"
 )
 
 const (

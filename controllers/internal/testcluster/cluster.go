@@ -30,7 +30,7 @@ import (
 
 	"github.com/loopcar/loopcar/api/v1alpha1"
 	"github.com/loopcar/loopcar/internal/install"
-	"github.com/loopcar/loopcar/test/prereq"
+	"github.com/loopcar/loopcar/internal/test/prereq"
 )
 
 // Where the chart is installed, and who the operator is.

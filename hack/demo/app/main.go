@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/loopcar/loopcar/test/checksum"
+	"github.com/loopcar/loopcar/internal/test/checksum"
 )
 
 var (

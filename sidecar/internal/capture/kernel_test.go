@@ -11,7 +11,7 @@ import (
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/loopcar/loopcar/test/netns"
+	"github.com/loopcar/loopcar/internal/test/netns"
 )
 
 // lack makes the real kernel refuse a part, by spoiling the bytes that ask for it.

@@ -10,7 +10,7 @@ import (
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/loopcar/loopcar/test/netns"
+	"github.com/loopcar/loopcar/internal/test/netns"
 )
 
 var blocking = Rules{Inbound: true, Outbound: true, Block: true}

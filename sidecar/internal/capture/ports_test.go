@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/loopcar/loopcar/internal/test/netns"
 	"github.com/loopcar/loopcar/sidecar/health"
-	"github.com/loopcar/loopcar/test/netns"
 )
 
 // narrowPorts leaves a namespace so few ephemeral ports that a test can use them all.

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/loopcar/loopcar/test/prereq"
+	"github.com/loopcar/loopcar/internal/test/prereq"
 )
 
 type tree map[string]string
