@@ -34,7 +34,7 @@ import (
 
 var (
 	scaleSizes  = flag.String("pods", "500,5000", "the numbers of pods for BenchmarkScale, rising")
-	scaleWindow = flag.Duration("steady", 35*time.Second, "how long BenchmarkScale watches a steady state")
+	scaleWindow = flag.Duration("steady", 65*time.Second, "how long BenchmarkScale watches a steady state")
 )
 
 const scalePolicies = 100
