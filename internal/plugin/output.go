@@ -54,17 +54,21 @@ func show[T any](o *options, result T, layOut func(*screen.Page)) (err error) {
 }
 
 // redraw replaces what a terminal shows. Anywhere else, pages follow one another.
-func redraw(out io.Writer, page *screen.Page) error {
+func redraw(out io.Writer, layOut func(*screen.Page)) error {
 	const homeAndClear = "\x1b[H\x1b[J"
 	colour := printers.AllowsColorOutput(out)
+	var page screen.Page
 	// The old Windows console, where colour is off too, would print the escapes.
 	if f, ok := out.(*os.File); ok && os.Getenv("TERM") != "dumb" && (colour || runtime.GOOS != "windows") {
 		if columns, rows, err := term.GetSize(int(f.Fd())); err == nil && columns > 0 {
-			page.Crop(columns, rows)
+			page.Width = columns
+			layOut(&page)
+			page.Crop(rows)
 			_, err := io.WriteString(out, homeAndClear+page.Render(colour))
 			return err
 		}
 	}
+	layOut(&page)
 	_, err := io.WriteString(out, page.Render(colour)+"\n")
 	return err
 }

@@ -35,12 +35,12 @@ func TestATerminalGetsColourAndIsRedrawn(t *testing.T) {
 		if t.Setenv("NO_COLOR", c.noColour); c.noColour == "" {
 			os.Unsetenv("NO_COLOR")
 		}
-		var page screen.Page
-		for _, line := range []string{"a", "b", "c"} {
-			page.Line(screen.Bad.Of(line))
-		}
 		program, display := terminal(t)
-		ok(t, redraw(program, &page))
+		ok(t, redraw(program, func(page *screen.Page) {
+			for _, line := range []string{"a", "b", "c"} {
+				page.Line(screen.Bad.Of(line))
+			}
+		}))
 		program.WriteString("$")
 		if got, err := display.ReadString('$'); got != c.want {
 			t.Errorf("TERM=%s NO_COLOR=%s: got %q (%v), want %q", c.term, c.noColour, got, err, c.want)

@@ -90,13 +90,11 @@ func (t *topCommand) watch(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return nil
 		}
-		var page screen.Page
+		layOut := func(page *screen.Page) { t.layOut(page, result) }
 		if err != nil {
-			page.Line(screen.Bad.Of(err.Error()))
-		} else {
-			t.layOut(&page, result)
+			layOut = func(page *screen.Page) { page.Line(screen.Bad.Of(err.Error())) }
 		}
-		if err := redraw(t.stdout, &page); err != nil {
+		if err := redraw(t.stdout, layOut); err != nil {
 			return err
 		}
 	}

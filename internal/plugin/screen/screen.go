@@ -3,6 +3,7 @@
 package screen
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -43,7 +44,13 @@ func (s Style) If(condition bool) Style {
 }
 
 // Page gathers lines.
-type Page struct{ lines [][]Span }
+type Page struct {
+	// Width is the terminal's, or 0 for none.
+	Width int
+
+	lines    [][]Span
+	narrowed bool // a table has left a column out
+}
 
 // Line adds a line.
 func (p *Page) Line(spans ...Span) {
@@ -55,8 +62,8 @@ func (p *Page) Line(spans ...Span) {
 }
 
 // Table adds rows in aligned columns, under a heading unless that is nil.
-func (p *Page) Table(heading []string, rows [][]Span) {
-	const gap = 3
+// It leaves out the spare columns, first to last, until it fits the page.
+func (p *Page) Table(heading []string, rows [][]Span, spare ...string) {
 	if heading != nil {
 		first := make([]Span, len(heading))
 		for i, name := range heading {
@@ -64,6 +71,22 @@ func (p *Page) Table(heading []string, rows [][]Span) {
 		}
 		rows = append([][]Span{first}, rows...)
 	}
+	lines := align(rows)
+	for _, name := range spare {
+		if p.fits(lines) {
+			break
+		}
+		rows, p.narrowed = without(rows, name), true
+		lines = align(rows)
+	}
+	for _, line := range lines {
+		p.Line(line...)
+	}
+}
+
+// align pads each cell to its column's width.
+func align(rows [][]Span) [][]Span {
+	const gap = 3
 	widths := map[int]int{}
 	for _, row := range rows {
 		// A row's last cell may run on, so that a short row can end in a long message.
@@ -71,16 +94,41 @@ func (p *Page) Table(heading []string, rows [][]Span) {
 			widths[i] = max(widths[i], width(cell))
 		}
 	}
-	for _, row := range rows {
-		var line []Span
+	lines := make([][]Span, len(rows))
+	for n, row := range rows {
 		for i, cell := range row[:len(row)-1] {
-			line = append(line, cell, Text(strings.Repeat(" ", widths[i]-width(cell)+gap)))
+			lines[n] = append(lines[n], cell, Text(strings.Repeat(" ", widths[i]-width(cell)+gap)))
 		}
-		p.Line(append(line, row[len(row)-1])...)
+		lines[n] = append(lines[n], row[len(row)-1])
 	}
+	return lines
 }
 
-func width(s Span) int { return utf8.RuneCountInString(Printable(s.Text)) }
+// fits overlooks short rows, since no column's going would shorten their messages.
+func (p *Page) fits(table [][]Span) bool {
+	return p.Width == 0 || !slices.ContainsFunc(table, func(line []Span) bool {
+		return len(line) == len(table[0]) && width(line...) > p.Width
+	})
+}
+
+// without returns the rows less the column that the first of them names.
+func without(rows [][]Span, name string) [][]Span {
+	column := slices.Index(rows[0], Bold.Of(name))
+	rest := slices.Clone(rows)
+	for i, row := range rows {
+		if len(row) == len(rows[0]) {
+			rest[i] = slices.Concat(row[:column], row[column+1:])
+		}
+	}
+	return rest
+}
+
+func width(spans ...Span) (n int) {
+	for _, s := range spans {
+		n += utf8.RuneCountInString(Printable(s.Text))
+	}
+	return n
+}
 
 // Render returns the page's text.
 func (p *Page) Render(colour bool) string {
@@ -98,22 +146,21 @@ func (p *Page) Render(colour bool) string {
 	return b.String()
 }
 
-// Crop drops the last lines until the page fits in so many rows of a terminal
-// that wraps at so many columns, and says that it did.
-func (p *Page) Crop(columns, rows int) {
+// Crop drops the last lines until the page fits in so many rows of its terminal,
+// and says what was left out.
+func (p *Page) Crop(rows int) {
 	used := 0
 	for i, line := range p.lines {
-		length := 0
-		for _, s := range line {
-			length += width(s)
-		}
 		// One row is for the remark, and one for the cursor.
-		if used += max(1, (length+columns-1)/columns); used > rows-2 {
+		if used += max(1, (width(line...)+p.Width-1)/p.Width); used > rows-2 {
 			more := len(p.lines) - i
 			p.lines = p.lines[:i]
 			p.Line(Faint.Of("... " + strconv.Itoa(more) + " more (--once prints all)"))
 			return
 		}
+	}
+	if p.narrowed {
+		p.Line(Faint.Of("... more columns (--once prints all)"))
 	}
 }
 

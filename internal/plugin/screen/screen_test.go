@@ -26,11 +26,11 @@ func TestAPodsWordsStayText(t *testing.T) {
 }
 
 func TestCropCountsWrappedLines(t *testing.T) {
-	var p Page
+	p := Page{Width: 10}
 	for _, line := range []string{"one row", "", "this takes two", "cut", "cut"} {
 		p.Line(Text(line))
 	}
-	p.Crop(10, 6)
+	p.Crop(6)
 	if got, want := p.Render(false), "one row\n\nthis takes two\n... 2 more (--once prints all)\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

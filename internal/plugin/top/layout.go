@@ -55,7 +55,7 @@ func List(page *screen.Page, pods []Pod, namespaces bool) {
 			bytes(p.RequestBytesPerSecond), bytes(p.ResponseBytesPerSecond), p.Verdict.Cause.span(), p.status(),
 		)[first:])
 	}
-	page.Table(heading[first:], rows)
+	page.Table(heading[first:], rows, "TASKS", "REQ B/S", "RESP B/S", "REFUSED", "LAG", "WAITING", "OPEN")
 }
 
 // Detail lays out one pod's loops, ports and destinations.
@@ -71,12 +71,12 @@ func Detail(page *screen.Page, p Pod) {
 	for _, problem := range p.Problems {
 		page.Line(problemStyle(problem).Of(string(problem.Reason)+": "), screen.Text(problem.Message))
 	}
-	section(page, p.Loops, Loop.row, "LOOP", "UTILIZATION", "LAG", "TASKS", "CONNECTIONS", "REJECTED TASKS", "REBUILDS", "STATE")
-	section(page, p.Ports, Port.row, append(append([]string{"PORT"}, trafficHeading...), "WAITING", "REFUSED")...)
-	section(page, p.Destinations, Destination.row, append([]string{"DESTINATION", "SERVICE"}, trafficHeading...)...)
+	section(page, p.Loops, Loop.row, loopHeading, "REBUILDS", "REJECTED TASKS")
+	section(page, p.Ports, Port.row, slices.Concat([]string{"PORT"}, trafficHeading, []string{"WAITING", "REFUSED"}), spareTraffic...)
+	section(page, p.Destinations, Destination.row, slices.Concat([]string{"DESTINATION", "SERVICE"}, trafficHeading), spareTraffic...)
 }
 
-func section[T any](page *screen.Page, items []T, row func(T) []screen.Span, heading ...string) {
+func section[T any](page *screen.Page, items []T, row func(T) []screen.Span, heading []string, spare ...string) {
 	if len(items) == 0 {
 		return
 	}
@@ -85,8 +85,10 @@ func section[T any](page *screen.Page, items []T, row func(T) []screen.Span, hea
 		rows[i] = row(item)
 	}
 	page.Line()
-	page.Table(heading, rows)
+	page.Table(heading, rows, spare...)
 }
+
+var loopHeading = []string{"LOOP", "UTILIZATION", "LAG", "TASKS", "CONNECTIONS", "REJECTED TASKS", "REBUILDS", "STATE"}
 
 func (l Loop) row() []screen.Span {
 	state := screen.Text("running")
@@ -119,7 +121,10 @@ func (d Destination) row() []screen.Span {
 	return append(names, d.cells(d.RoundTripSeconds, d.FirstByteMeanSeconds)...)
 }
 
-var trafficHeading = []string{"OPEN", "NEW/S", "FAILED/S", "REQ B/S", "RESP B/S", "RTT", "FIRST BYTE"}
+var (
+	trafficHeading = []string{"OPEN", "NEW/S", "FAILED/S", "REQ B/S", "RESP B/S", "RTT", "FIRST BYTE"}
+	spareTraffic   = []string{"REQ B/S", "RESP B/S", "NEW/S", "RTT", "FAILED/S"}
+)
 
 func (t Traffic) cells(roundTrip, firstByte float64) []screen.Span {
 	return []screen.Span{

@@ -148,6 +148,11 @@ func TestLayouts(t *testing.T) {
 	golden(t, "list.txt", list.Render(false))
 	Detail(&detail, pods[1])
 	golden(t, "detail.txt", detail.Render(false))
+	narrow := screen.Page{Width: 80}
+	List(&narrow, pods, false)
+	Detail(&narrow, pods[1])
+	narrow.Crop(50)
+	golden(t, "narrow.txt", narrow.Render(false))
 	data, _ := json.MarshalIndent(pods[:2], "", "  ")
 	golden(t, "pods.json", string(data)+"\n")
 }
