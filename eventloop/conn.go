@@ -206,6 +206,9 @@ func (c *Conn) failBroken() {
 }
 
 func (c *Conn) finish(err error) {
+	if c.loop.corked == c {
+		c.loop.uncork() // a reset would drop what is held
+	}
 	c.detach()
 	c.Socket().close() // which also takes it out of epoll
 	c.fd, c.err = -1, err

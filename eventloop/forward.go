@@ -108,7 +108,8 @@ func (c *Conn) spliceOrCopy(size int) (int, error) {
 	}
 	data, err := c.receive(size, 0)
 	if len(data) > 0 {
-		if len(data) < size && c.has(hungUp) && !c.has(broken|urgent) {
+		// Not before the second end: a handler that found bytes unsent then would put off its close.
+		if len(data) < size && c.has(hungUp) && !c.has(broken|urgent) && !c.sink.has(inputEnded) {
 			c.sink.cork()
 		}
 		_ = c.sink.Write(data) // the sink's own handlers hear of its failure

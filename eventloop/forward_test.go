@@ -214,16 +214,99 @@ func TestLastBytesShareASegmentWithTheEndOfTheStream(t *testing.T) {
 func TestLastBytesLeaveAtOnceIfTheEndIsNotPassedOn(t *testing.T) {
 	r := newRig(t, Options{})
 	unsent := make(chan int, 1)
-	peer, _ := r.accept(&hooks{
-		open: func(c Context) { c.Forward(c.Conn) },
-		forward: func(c Context, _ int) {
-			c.PauseReads()
-			c.After(0, func() { unsent <- c.Socket().Unsent() })
-		},
-	})
+	r.lastWords("bye", &hooks{forward: func(c Context, _ int) {
+		c.PauseReads()
+		c.After(0, func() { unsent <- c.Socket().Unsent() })
+	}})
+	equal(t, "bytes held back", take(t, "the next step", unsent), 0)
+}
+
+// lastWords has a connection that forwards to itself find text and the end of the stream together.
+func (r *rig) lastWords(text string, h *hooks) *net.TCPConn {
+	h.open = func(c Context) { c.Forward(c.Conn) }
+	peer, _ := r.accept(h)
 	release := r.block(r.loop)
-	say(t, peer, "bye")
-	ok(t, peer.CloseWrite())
+	say(r.t, peer, text)
+	ok(r.t, peer.CloseWrite())
+	release()
+	return peer
+}
+
+func TestForwardedBytesAreNotLostToAResetInTheSameStep(t *testing.T) {
+	for name, end := range map[string]func(Context, int){
+		"abort": func(c Context, _ int) { c.Abort() },
+		"panic": func(Context, int) { panic("oops") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			hear(t, newRig(t, Options{}).lastWords("bye", &hooks{forward: end}), "bye")
+		})
+	}
+}
+
+// The kernel answers a close with a reset if input is unread, and drops what it holds.
+func TestForwardedBytesAreNotLostToACloseWithUnreadInput(t *testing.T) {
+	r := newRig(t, Options{})
+	target, next := plainServer(t)
+	client, ch := r.accept()
+	r.with(ch, func(c *Conn) {
+		c.PauseReads()
+		must(c.Dial(target, SocketOptions{}, &hooks{end: func(Context) { c.Close() }})).Forward(c)
+	})
+	server := next()
+	say(t, server, "hello")
+	hear(t, client, "hello")
+	release := r.block(r.loop)
+	say(t, client, "unread")
+	say(t, server, "go away")
+	ok(t, server.CloseWrite())
+	release()
+	hear(t, client, "go away")
+}
+
+func TestLastBytesLeaveAtOnceIfTheEndWaitsForABacklog(t *testing.T) {
+	const piece = 8 << 10 // more than the smallest send buffer
+	r := newRig(t, Options{})
+	target, next := plainServer(t)
+	unsent := make(chan int, 1)
+	client, ch := r.accept()
+	r.with(ch, func(c *Conn) {
+		sink := must(c.Dial(target, SocketOptions{}))
+		sink.Socket().SetOption(unix.SOL_SOCKET, unix.SO_SNDBUF, 0)
+		sink.SetWriteLimit(piece)
+		c.Forward(sink)
+		c.SetPipeline(&hooks{end: func(c Context) {
+			sink.CloseWrite()
+			c.After(0, func() { unsent <- sink.Socket().Unsent() })
+		}})
+	})
+	server := next()
+	say(t, client, "hello")
+	hear(t, server, "hello")
+	release, data := r.block(r.loop), noise(1, 2*piece)
+	say(t, client, string(data))
+	ok(t, client.CloseWrite())
 	release()
 	equal(t, "bytes held back", take(t, "the next step", unsent), 0)
+	ok(t, expect(server, data))
+}
+
+// A relay looks for unsent bytes at that point, to learn whether it may close.
+func TestNothingIsHeldBackAtTheSecondEndOfStream(t *testing.T) {
+	r := newRig(t, Options{})
+	target, next := plainServer(t)
+	unsent := make(chan int, 1)
+	client, ch := r.accept()
+	r.with(ch, func(c *Conn) {
+		source := must(c.Dial(target, SocketOptions{}, &hooks{end: func(Context) { unsent <- c.Socket().Unsent() }}))
+		source.Forward(c)
+		c.SetPipeline(&hooks{end: func(Context) { source.CloseWrite() }})
+	})
+	server := next()
+	ok(t, client.CloseWrite())
+	ok(t, expect(server, nil))
+	release := r.block(r.loop)
+	say(t, server, "bye")
+	ok(t, server.CloseWrite())
+	release()
+	equal(t, "bytes held back", take(t, "the second end", unsent), 0)
 }

@@ -99,7 +99,7 @@ func (c *Conn) cork() {
 func (l *Loop) uncork() {
 	if c := l.corked; c != nil {
 		l.corked = nil
-		if !c.has(outputEnding | closed) {
+		if endSent := c.has(outputEnding) && c.backlog == nil; !endSent {
 			_ = c.Socket().SetOption(unix.IPPROTO_TCP, unix.TCP_CORK, 0) // which sends what is held
 		}
 	}
