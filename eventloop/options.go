@@ -35,6 +35,7 @@ type Options struct {
 	// Hold is how long a busy loop may sleep without giving up its Go scheduler
 	// slot. It makes wake-ups much cheaper while they come less than half of Hold apart,
 	// but only a program that keeps GOMAXPROCS above its number of loops should ask for it.
+	// With GODEBUG=asyncpreemptoff=1, each pause of the garbage collector can last as long.
 	Hold time.Duration
 	// IORatio, 1 to 100, is the percentage of a busy loop's time that goes to I/O
 	// rather than tasks. With 100, a turn runs all the tasks that wait. The default is 50.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -101,5 +102,22 @@ func TestOtherGoroutinesAreServedDuringAHold(t *testing.T) {
 
 	check(t, unix.TimerfdSettime(fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(20 * time.Millisecond))}, nil))
 	check(t, p.SetAlarm(20*time.Second))
+	wantNext(t, p.Hold, Woken)
+}
+
+func TestTheWorldCanBeStoppedDuringAHold(t *testing.T) {
+	if strings.Contains(os.Getenv("GODEBUG"), "asyncpreemptoff=1") {
+		t.Skip("it takes the runtime's signals")
+	}
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	p := open(t)
+	check(t, p.SetAlarm(20*time.Second))
+	go func() {
+		for slots := range 20 {
+			runtime.GC()
+			runtime.GOMAXPROCS(2 + slots%2)
+		}
+		p.Wake()
+	}()
 	wantNext(t, p.Hold, Woken)
 }
