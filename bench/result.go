@@ -50,8 +50,14 @@ func (r *result) bestPeer(m metric) (best subject) {
 	return best
 }
 
+// ratio is unknown unless most rounds have one: the few that do would be the peer's worst.
 func (r *result) ratio(s subject, m metric) spread {
-	return spreadOf(ratios(r.series(s, m), r.series(r.bestPeer(m), m)))
+	figures := r.series(s, m)
+	quotients := ratios(figures, r.series(r.bestPeer(m), m))
+	if 2*len(quotients) <= len(figures) {
+		return spreadOf(nil)
+	}
+	return spreadOf(quotients)
 }
 
 func (r *result) verdict(s subject, row row) string {

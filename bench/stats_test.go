@@ -66,6 +66,13 @@ func TestRatiosAreTakenWithinARound(t *testing.T) {
 	}
 }
 
+func TestAPeersOneBadRoundMakesNoRatio(t *testing.T) {
+	r := resultOf(throttled, map[string][]float64{"us": {50, 50, 0}, "fast": {0, 0, 10}})
+	if got := r.ratio(us, throttled); got.known() {
+		t.Errorf("ratio is %v", got)
+	}
+}
+
 func TestTheBestPeerIsChosenForEachRow(t *testing.T) {
 	rounds := map[string][]float64{"us": {1}, "fast": {2}, "slow": {3}, "direct": {0}}
 	for m, want := range map[metric]string{p50: "fast", throughput: "slow"} {
