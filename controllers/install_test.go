@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -71,6 +72,10 @@ func TestChartRendersTheSameTwiceWithNoCertificate(t *testing.T) {
 func TestKustomizeInstallsWhatTheChartDoes(t *testing.T) {
 	manifests, err := exec.CommandContext(t.Context(), prereq.Program(t, "kubectl"), "kustomize", testcluster.Path("config/default")).Output()
 	check(t, err)
+	// docs/install.md changes the registry by replacing this text.
+	if n := bytes.Count(manifests, []byte("localhost/")); n != 2 {
+		t.Errorf("localhost/ appears %d times, and not just in the two images", n)
+	}
 	kustomized, chart := byName(t, manifests), render(t, "--no-hooks")
 	delete(kustomized, "Namespace/"+testcluster.OperatorNamespace)
 	for _, objects := range []map[string]*unstructured.Unstructured{kustomized, chart} {
@@ -162,6 +167,9 @@ func samplesAndChartOptionsAreValid(s scene) {
 		check(s.t, err)
 		all = append(all, testcluster.Decode(s.t, data)...)
 	}
+	readme, err := os.ReadFile(testcluster.Path("README.md"))
+	check(s.t, err)
+	all = append(all, testcluster.Decode(s.t, regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(readme)[1])...)
 	for _, object := range all {
 		object.SetNamespace(s.namespace)
 		check(s.t, s.Create(s.t.Context(), object, client.DryRunAll, client.FieldValidation("Strict")))
