@@ -62,19 +62,27 @@ func podsOlderThanTheLabel(s scene) {
 
 // history returns a function that stops watching the namespace's policies and returns each version since.
 func (s scene) history() func() []v1alpha1.LoopPolicy {
-	watcher, err := s.Watch(s.t.Context(), &v1alpha1.LoopPolicyList{}, client.InNamespace(s.namespace))
+	// With an older etcd, a watch that names no version times out unless a policy was the last thing written.
+	var list v1alpha1.LoopPolicyList
+	check(s.t, s.List(s.t.Context(), &list, client.InNamespace(s.namespace)))
+	watcher, err := s.Watch(s.t.Context(), &v1alpha1.LoopPolicyList{},
+		&client.ListOptions{Namespace: s.namespace, Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion}})
 	check(s.t, err)
-	var all []v1alpha1.LoopPolicy
+	all := list.Items
+	var stopped atomic.Bool
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		for event := range watcher.ResultChan() {
 			if policy, ok := event.Object.(*v1alpha1.LoopPolicy); ok {
 				all = append(all, *policy)
+			} else if !stopped.Load() && s.t.Context().Err() == nil {
+				s.t.Errorf("watching the policies: %+v", event.Object)
 			}
 		}
 	}()
 	return func() []v1alpha1.LoopPolicy {
+		stopped.Store(true)
 		watcher.Stop()
 		<-done
 		return all
