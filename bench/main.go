@@ -82,7 +82,7 @@ func parseFlags() (opts options, err error) {
 	flag.DurationVar(&opts.slice, "slice", 300*time.Millisecond, "length of a subject's turn in a round")
 	flag.DurationVar(&opts.warmUp, "warm-up", 15*time.Second, "traffic for Netty's compiler before it is measured")
 	flag.Uint64Var(&opts.seed, "seed", 1, "seed of the order within rounds")
-	quick := flag.Bool("quick", false, "default to 5 rounds of 120ms, and a warm-up of 8s")
+	quick := flag.Bool("quick", false, "default to 5 rounds of 100ms, and a warm-up of 8s")
 	printOnly := flag.Bool("print", false, "leave "+pagePath+" alone, as -workloads, -subjects and -sidecar do too")
 	workloads := flag.String("workloads", "", "comma-separated `names`, of: "+names(allWorkloads(proxies)))
 	subjects := flag.String("subjects", "", "comma-separated `names`, of: "+names(proxies))
@@ -97,7 +97,7 @@ func parseFlags() (opts options, err error) {
 	})
 	flag.Parse()
 	if *quick {
-		opts.rounds, opts.slice, opts.warmUp = 5, 120*time.Millisecond, 8*time.Second
+		opts.rounds, opts.slice, opts.warmUp = 5, 100*time.Millisecond, 8*time.Second
 		extras = nil
 		flag.Parse() // Again, so that the flags that were given win.
 	}

@@ -87,7 +87,7 @@ func targetWorkloads(proxies []subject) []workload {
 	return []workload{
 		{name: "saturated", title: "64 connections, saturated", subjects: proxies, pattern: saturated, rows: cpu(1), shown: speed},
 		{name: "rate-2000", title: "2,000 requests/s", subjects: proxies, pattern: paced(2000), rows: cpu(0.95), shown: speed},
-		{name: "rate-100", title: "100 requests/s", subjects: proxies, pattern: paced(100), stretch: 4, rows: cpu(0.95), shown: speed[:2]},
+		{name: "rate-100", title: "100 requests/s", subjects: proxies, pattern: paced(100), stretch: 7, rows: cpu(0.95), shown: speed[:2]},
 		{name: "ping-pong", title: "One connection, ping-pong", subjects: withDirect, pattern: pingPong, shown: []metric{p50, p99}, rows: []row{
 			{metric: addedP50, limit: 1, charted: true}, {metric: addedP99, limit: 1}, {metric: cpuPerRequest}, {metric: machinePerRequest},
 		}},
