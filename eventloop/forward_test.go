@@ -80,14 +80,30 @@ func TestStalledReadersStayWithinMaxBufferedBytes(t *testing.T) {
 
 func TestBulkIsCopiedWhenNoPipeIsLeft(t *testing.T) {
 	r := newRig(t, Options{})
-	r.pipes.Add(maxPipes)
-	defer r.pipes.Add(-maxPipes)
+	const all = sharedPipes + 1
+	r.pipes.Add(all)
+	defer r.pipes.Add(-all)
 	client, server := r.relayed()
 	data := noise(1, 2<<20)
 	pour(client, data)
 	ok(t, expect(server, data))
 	r.on(func() {})
-	equal(t, "pipes", r.pipes.Load(), maxPipes)
+	equal(t, "pipes", r.pipes.Load(), all)
+}
+
+func TestIdleLoopsLeavePipesForTheOthers(t *testing.T) {
+	r := newRig(t, Options{Workers: sharedPipes + 2})
+	for _, l := range r.Workers() {
+		var p *pipe
+		ok(t, l.Call(patient(t), func() {
+			if p = l.takePipe(); p != nil {
+				l.returnPipe(p)
+			}
+		}))
+		if p == nil {
+			t.Fatalf("%v got no pipe", l)
+		}
+	}
 }
 
 func TestForwardDeliversTheLastBytesBeforeAReset(t *testing.T) {

@@ -10,9 +10,10 @@ import (
 const (
 	// pipeSize was measured: 64 KiB pipes take more calls, and 1 MiB ones leave the cache.
 	pipeSize = bulkRead
-	// maxPipes bounds the descriptors that slow readers can pin, and the group's
-	// share of fs.pipe-user-pages-soft. Beyond it, bulk data is copied.
-	maxPipes = 32
+	// A group has sharedPipes and one for each worker, which keeps a spare even when idle.
+	// That bounds the descriptors that slow readers can pin, and the group's share
+	// of fs.pipe-user-pages-soft. Beyond it, bulk data is copied.
+	sharedPipes = 32
 	// pipeRetry is how long a loop copies after the kernel has refused it a large pipe.
 	pipeRetry = 10 * time.Second
 )
@@ -33,7 +34,7 @@ func (l *Loop) takePipe() *pipe {
 		return nil
 	}
 	var fds [2]int
-	if l.group.pipes.Add(1) > maxPipes || unix.Pipe2(fds[:], unix.O_NONBLOCK|unix.O_CLOEXEC) != nil {
+	if int(l.group.pipes.Add(1)) > sharedPipes+l.options.Workers || unix.Pipe2(fds[:], unix.O_NONBLOCK|unix.O_CLOEXEC) != nil {
 		l.group.pipes.Add(-1)
 		return nil
 	}
