@@ -107,6 +107,7 @@ func (l *Loop) selectReady() (events []poller.Event, err error) {
 	}
 	l.options, l.now = l.group.options.Load(), now()
 	l.beginWork()
+	l.poller.BeginTurn(l.now)
 
 	s.readySince = l.now
 	if l.now-start < promptSelect && s.selectedAt != 0 {

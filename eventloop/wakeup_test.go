@@ -1,6 +1,8 @@
 package eventloop
 
 import (
+	"fmt"
+	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -120,6 +122,36 @@ func TestIdleLoopsLeaveTheSchedulerToOtherGoroutines(t *testing.T) {
 			eventually(t, "the loop is parked", func() bool { return parked(l) })
 		}
 	})
+}
+
+// Only the kernel's timers are used, since one of Go's would wake the runtime.
+func TestOtherGoroutinesAreServedOnceAParkedLoopNeverSleepsAgain(t *testing.T) {
+	for _, slots := range []int{1, 2} {
+		t.Run(fmt.Sprintf("GOMAXPROCS %d", slots), func(t *testing.T) {
+			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(slots))
+			var served atomic.Bool
+			var spinUntil instant
+			r := newRig(t, Options{Strategy: func(workWaiting bool) Select {
+				return BlockWhenIdle(workWaiting || !served.Load() && now() < spinUntil)
+			}})
+			r.watchdog.stop()
+			fd := must(unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK))
+			timer := os.NewFile(uintptr(fd), "timer")
+			defer timer.Close()
+
+			// The runtime falls asleep while the loop is parked.
+			giveUp := after(now(), patience/2)
+			must(r.loop.Schedule(100*time.Millisecond, func() {
+				spinUntil = giveUp
+				unix.TimerfdSettime(fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(time.Millisecond))}, nil)
+			}))
+			must(timer.Read(make([]byte, 8)))
+			served.Store(true)
+			if now() >= giveUp {
+				t.Error("the read ended only when the loop slept again")
+			}
+		})
+	}
 }
 
 func TestStrategyDecidesHowEachTurnSelects(t *testing.T) {

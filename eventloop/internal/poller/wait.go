@@ -4,6 +4,7 @@ import (
 	"os"
 	"runtime"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,12 +18,32 @@ func (p *Poller) Hold() ([]Event, error) {
 		// This thread may be the one that was watching the runtime's poller. Yielding
 		// starts another, or the program's other sockets and timers would go unwatched.
 		runtime.Gosched()
+		p.parking.rouseAt = 0
 	}
 	return p.epollWait(-1)
 }
 
 // Park is Hold without the slot: it waits like any goroutine that reads a socket.
 func (p *Poller) Park() ([]Event, error) { return p.parking.wait() }
+
+// rouseAfter is long enough that a loop which parks between small jobs never pays for a rousing.
+const rouseAfter = int64(5 * time.Millisecond)
+
+// BeginTurn is called after every select, with a monotonic time in nanoseconds.
+//
+// The thread that wakes from Park is the one that was watching the runtime's poller,
+// and raw system calls leave the runtime's monitor asleep. If the caller then
+// never sleeps, nothing watches the program's other sockets. One ordinary
+// call rouses the monitor, which does that for as long as any goroutine runs.
+func (p *Poller) BeginTurn(now int64) {
+	switch k := &p.parking; {
+	case k.slept:
+		k.slept, k.rouseAt = false, now+rouseAfter
+	case k.rouseAt != 0 && now >= k.rouseAt:
+		k.rouseAt = 0
+		_, _, _ = unix.Syscall(unix.SYS_GETPID, 0, 0, 0)
+	}
+}
 
 // parking waits for a poller through the runtime's. The runtime watches the
 // gate, a second epoll instance, and the gate watches the poller only while it
@@ -33,6 +54,9 @@ type parking struct {
 	gateFD  int
 	entered bool
 	conn    syscall.RawConn
+
+	slept   bool  // since the last BeginTurn
+	rouseAt int64 // or 0, once another thread watches the runtime's poller
 
 	// poll and its results are fields so that waiting allocates nothing.
 	poll   func(uintptr) bool
@@ -52,7 +76,9 @@ func (k *parking) open(p *Poller) (err error) {
 	}
 	k.poll = func(uintptr) bool {
 		k.events, k.err = p.Poll()
-		return len(k.events) > 0 || k.err != nil
+		done := len(k.events) > 0 || k.err != nil
+		k.slept = k.slept || !done
+		return done
 	}
 	k.conn, err = k.gate.SyscallConn()
 	return err
