@@ -80,19 +80,18 @@ func TestStalledReadersStayWithinMaxBufferedBytes(t *testing.T) {
 
 func TestBulkIsCopiedWhenNoPipeIsLeft(t *testing.T) {
 	r := newRig(t, Options{})
-	const all = sharedPipes + 1
-	r.pipes.Add(all)
-	defer r.pipes.Add(-all)
+	r.pipes.Add(maxPipes)
+	defer r.pipes.Add(-maxPipes)
 	client, server := r.relayed()
 	data := noise(1, 2<<20)
 	pour(client, data)
 	ok(t, expect(server, data))
 	r.on(func() {})
-	equal(t, "pipes", r.pipes.Load(), all)
+	equal(t, "pipes", r.pipes.Load(), maxPipes)
 }
 
 func TestIdleLoopsLeavePipesForTheOthers(t *testing.T) {
-	r := newRig(t, Options{Workers: sharedPipes + 2})
+	r := newRig(t, Options{Workers: maxPipes + 1})
 	for _, l := range r.Workers() {
 		var p *pipe
 		ok(t, l.Call(patient(t), func() {
@@ -104,6 +103,21 @@ func TestIdleLoopsLeavePipesForTheOthers(t *testing.T) {
 			t.Fatalf("%v got no pipe", l)
 		}
 	}
+	equal(t, "pipes", r.pipes.Load(), 1)
+}
+
+func TestABurstLeavesOneSparePipeForEachWorker(t *testing.T) {
+	r := newRig(t, Options{Workers: 2})
+	r.on(func() {
+		var taken []*pipe
+		for range 5 {
+			taken = append(taken, r.loop.takePipe())
+		}
+		for _, p := range taken {
+			r.loop.returnPipe(p)
+		}
+	})
+	equal(t, "pipes", r.pipes.Load(), 2)
 }
 
 func TestForwardDeliversTheLastBytesBeforeAReset(t *testing.T) {

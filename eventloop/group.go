@@ -20,6 +20,9 @@ type Group struct {
 	pipes       atomic.Int32  // open pipes, in use or not
 	panics      atomic.Uint64 // in the pool and the chooser
 
+	// sparePipes has room for every pipe, so a send never blocks.
+	sparePipes chan *pipe
+
 	pool     *pool
 	watchdog *watchdog
 
@@ -56,7 +59,7 @@ func NewGroup(options Options) (*Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Group{done: make(chan struct{})}
+	g := &Group{done: make(chan struct{}), sparePipes: make(chan *pipe, maxPipes)}
 	g.pool, g.watchdog = newPool(g), newWatchdog(g)
 	g.roster.Store(&roster{})
 	if _, err := g.staff(resolved); err != nil {

@@ -67,7 +67,6 @@ type Loop struct {
 	corked       *Conn
 	readBuffer   []byte
 	spareBacklog *backlog
-	sparePipe    *pipe
 	noPipesUntil instant
 	ranUserTask  bool    // in this turn
 	lastTask     instant // the end of the last turn that did

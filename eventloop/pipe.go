@@ -10,10 +10,9 @@ import (
 const (
 	// pipeSize was measured: 64 KiB pipes take more calls, and 1 MiB ones leave the cache.
 	pipeSize = bulkRead
-	// A group has sharedPipes and one for each worker, which keeps a spare even when idle.
-	// That bounds the descriptors that slow readers can pin, and the group's share
-	// of fs.pipe-user-pages-soft. Beyond it, bulk data is copied.
-	sharedPipes = 32
+	// maxPipes bounds the descriptors that slow readers can pin, and the group's
+	// share of fs.pipe-user-pages-soft. Beyond it, bulk data is copied.
+	maxPipes = 32
 	// pipeRetry is how long a loop copies after the kernel has refused it a large pipe.
 	pipeRetry = 10 * time.Second
 )
@@ -26,15 +25,14 @@ type pipe struct {
 
 // takePipe returns an empty pipe, or nil if there is none to be had.
 func (l *Loop) takePipe() *pipe {
-	if p := l.sparePipe; p != nil {
-		l.sparePipe = nil
+	if p := l.group.sparePipe(); p != nil {
 		return p
 	}
 	if l.now < l.noPipesUntil {
 		return nil
 	}
 	var fds [2]int
-	if int(l.group.pipes.Add(1)) > sharedPipes+l.options.Workers || unix.Pipe2(fds[:], unix.O_NONBLOCK|unix.O_CLOEXEC) != nil {
+	if l.group.pipes.Add(1) > maxPipes || unix.Pipe2(fds[:], unix.O_NONBLOCK|unix.O_CLOEXEC) != nil {
 		l.group.pipes.Add(-1)
 		return nil
 	}
@@ -48,15 +46,27 @@ func (l *Loop) takePipe() *pipe {
 	return p
 }
 
+// returnPipe keeps about one spare for each worker. They are the group's, or idle loops would use up maxPipes.
 func (l *Loop) returnPipe(p *pipe) {
-	l.closeSparePipe()
-	l.sparePipe = p
+	if g := l.group; len(g.sparePipes) < l.options.Workers {
+		g.sparePipes <- p
+	} else {
+		p.close(g)
+	}
 }
 
-func (l *Loop) closeSparePipe() {
-	if l.sparePipe != nil {
-		l.sparePipe.close(l.group)
-		l.sparePipe = nil
+func (g *Group) sparePipe() *pipe {
+	select {
+	case p := <-g.sparePipes:
+		return p
+	default:
+		return nil
+	}
+}
+
+func (g *Group) closeSparePipes() {
+	for p := g.sparePipe(); p != nil; p = g.sparePipe() {
+		p.close(g)
 	}
 }
 

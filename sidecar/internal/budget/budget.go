@@ -15,9 +15,8 @@ const (
 	windowShare = 4
 
 	// spareDescriptors are for the admin endpoint (32), pipes (64), files and name lookups.
-	spareDescriptors = 128
-	// descriptorsPerLoop are its poller's four and a pipe.
-	descriptorsPerLoop = 6
+	spareDescriptors   = 128
+	descriptorsPerLoop = 4
 )
 
 // Resources is what there is to divide.
