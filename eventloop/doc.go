@@ -44,7 +44,8 @@
 //   - A timer is never early, but is as late as the work ahead of it makes it.
 //   - Write never refuses for lack of room. A handler that ignores writability can run out of memory.
 //   - A resize can retire a [Loop] that the caller holds, which then answers [ErrStopped]. Ask [Group.Next] again.
-//   - A stuck handler is reported and avoided, but cannot be interrupted.
+//   - A stuck handler is reported and avoided, but cannot be interrupted. One that only
+//     computes can also keep the program's other sockets waiting for up to half a second.
 //   - Two loops that wait for each other with [Loop.Call] deadlock until a context ends.
 //
 // # Where it differs from Netty

@@ -154,6 +154,19 @@ func TestOtherGoroutinesAreServedOnceAParkedLoopNeverSleepsAgain(t *testing.T) {
 	}
 }
 
+func TestAStallIsReportedWhenTheLoopHasTheOnlySchedulerSlot(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	r := newRig(t, Options{StallThreshold: 20 * time.Millisecond})
+	reported := make(chan bool, 1)
+	// The watchdog lapses and the runtime falls asleep while the loop is parked.
+	must(r.loop.Schedule(300*time.Millisecond, func() {
+		for giveUp := after(now(), patience/2); !r.loop.stalled() && now() < giveUp; {
+		}
+		reported <- r.loop.stalled()
+	}))
+	equal(t, "reported", take(t, "the task to end", reported), true)
+}
+
 func TestStrategyDecidesHowEachTurnSelects(t *testing.T) {
 	var how atomic.Int64
 	var toldOfWork atomic.Bool

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/loopcar/loopcar/eventloop/internal/poller"
 )
 
 const (
@@ -49,6 +51,8 @@ func (w *watchdog) alert() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.schedule()
+		// With no scheduler slot free, the timer runs only if a stuck loop is preempted.
+		poller.RouseRuntime()
 	}
 }
 

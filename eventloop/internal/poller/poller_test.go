@@ -105,6 +105,27 @@ func TestOtherGoroutinesAreServedDuringAHold(t *testing.T) {
 	wantNext(t, p.Hold, Woken)
 }
 
+func TestOnlyAnUnbrokenBusySpellRousesTheRuntimeAndOnlyOnce(t *testing.T) {
+	const ms = int64(time.Millisecond)
+	p := open(t)
+	for i, step := range []struct {
+		slept     bool
+		now, want int64
+	}{
+		{false, 1 * ms, 0},
+		{true, 10 * ms, 15 * ms},
+		{false, 14 * ms, 15 * ms},
+		{true, 20 * ms, 25 * ms},
+		{false, 25 * ms, 0},
+		{false, 90 * ms, 0},
+	} {
+		p.parking.slept = step.slept
+		if p.BeginTurn(step.now); p.parking.rouseAt != step.want {
+			t.Errorf("step %d: the rousing is due at %v, want %v", i, time.Duration(p.parking.rouseAt), time.Duration(step.want))
+		}
+	}
+}
+
 func TestTheWorldCanBeStoppedDuringAHold(t *testing.T) {
 	if strings.Contains(os.Getenv("GODEBUG"), "asyncpreemptoff=1") {
 		t.Skip("it takes the runtime's signals")

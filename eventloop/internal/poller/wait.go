@@ -33,17 +33,20 @@ const rouseAfter = int64(5 * time.Millisecond)
 //
 // The thread that wakes from Park is the one that was watching the runtime's poller,
 // and raw system calls leave the runtime's monitor asleep. If the caller then
-// never sleeps, nothing watches the program's other sockets. One ordinary
-// call rouses the monitor, which does that for as long as any goroutine runs.
+// never sleeps, nothing watches the program's other sockets.
 func (p *Poller) BeginTurn(now int64) {
 	switch k := &p.parking; {
 	case k.slept:
 		k.slept, k.rouseAt = false, now+rouseAfter
 	case k.rouseAt != 0 && now >= k.rouseAt:
 		k.rouseAt = 0
-		_, _, _ = unix.Syscall(unix.SYS_GETPID, 0, 0, 0)
+		RouseRuntime()
 	}
 }
+
+// RouseRuntime wakes the runtime's monitor, as any ordinary system call does. For as
+// long as a goroutine runs, the monitor then polls sockets and preempts busy goroutines.
+func RouseRuntime() { _, _, _ = unix.Syscall(unix.SYS_GETPID, 0, 0, 0) }
 
 // parking waits for a poller through the runtime's. The runtime watches the
 // gate, a second epoll instance, and the gate watches the poller only while it
