@@ -29,18 +29,20 @@ const (
 // transfer reads or writes. Like wait, it bypasses Go's scheduler, whose
 // hand-offs would show in the latencies.
 func transfer(call uintptr, fd int, data []byte) (int, error) {
-	// Go's preemption signals restart a socket's timeout, so they are counted instead.
-	for range patience / (10 * time.Millisecond) {
+	// Go's preemption signals restart a socket's timeout, so the time is kept from the first one.
+	for deadline := (time.Time{}); ; {
 		n, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)))
-		switch errno {
-		case 0:
+		switch {
+		case errno == 0:
 			return int(n), nil
-		case unix.EINTR:
-		default:
+		case errno != unix.EINTR:
 			return 0, errno
+		case deadline.IsZero():
+			deadline = time.Now().Add(patience)
+		case time.Now().After(deadline):
+			return 0, unix.ETIMEDOUT
 		}
 	}
-	return 0, unix.ETIMEDOUT
 }
 
 func read(fd int, data []byte) (int, error) { return transfer(unix.SYS_READ, fd, data) }
