@@ -159,7 +159,7 @@ func (l *Loop) release(cause error) {
 func (g *Group) bury(l *Loop, cause error) {
 	l.now = now()
 	l.endWork()
-	l.group.closeSparePipes()
+	g.closeSparePipes()
 	l.poller.Close()
 	g.mu.Lock()
 	defer g.mu.Unlock()
